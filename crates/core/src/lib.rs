@@ -1,0 +1,18 @@
+//! What every qtensor backend agrees on: schemes, layouts, the number rules, and a plain
+//! reference that judges the fast kernels. Nothing here knows burn or a device.
+
+mod expr;
+mod layout;
+mod moves;
+mod operand;
+pub mod outliers;
+mod params;
+pub mod reference;
+mod scheme;
+
+pub use expr::{Binary, Expr, Unary};
+pub use layout::{Axis, Dims, Layout, collapse};
+pub use moves::{Span, cat_block, flat_run};
+pub use operand::{Grid, Int8, Lhs, MAX_SEGMENT, Operand, Part, Ranges, View, segments};
+pub use params::{Extent, Mode, Params};
+pub use scheme::{Granularity, Scheme, SchemeError};

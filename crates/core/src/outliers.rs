@@ -1,0 +1,43 @@
+//! How a row of activations is rounded before an integer product.
+//!
+//! A few values in a row of a real model are far larger than the rest, and would take most of the
+//! codes. So values above about 4 times the row's RMS stay in f32, and the others are quantized
+//! affinely over their own range. The RMS is taken on coarse integer levels, so that it neither
+//! overflows nor depends on the order of the sum.
+
+use crate::{Extent, Mode, Params};
+
+/// The square of the multiple of the RMS above which a value is an outlier. Fewer than one value
+/// in this many can be one.
+pub const RATIO_SQUARED: u64 = 16;
+
+/// The size of one level: the power of two that puts `magnitude` at 128 to 256 levels.
+#[inline(always)]
+pub fn level_size(magnitude: f32) -> f32 {
+    let exponent = (magnitude.to_bits() >> 23).saturating_sub(7).max(1);
+    f32::from_bits(exponent << 23)
+}
+
+/// The magnitude above which a value is an outlier, in a row of `len` values whose rounded levels
+/// have this sum of squares.
+#[inline(always)]
+pub fn limit(level_size: f32, sum_of_squares: u64, len: usize) -> f32 {
+    // At most 16 * 256^2, where f32 holds the integer and its root exactly enough to floor it.
+    let squared = (RATIO_SQUARED * sum_of_squares / len.max(1) as u64) as u32;
+    ((squared as f32).sqrt().floor() + 1.0) * level_size
+}
+
+/// The values that a row stands for once it is rounded. A row that is not finite becomes NaN.
+pub fn round_row(row: &[f32]) -> Vec<f32> {
+    let magnitude = Extent::of(row.iter().copied()).magnitude();
+    if !magnitude.is_finite() {
+        return vec![f32::NAN; row.len()];
+    }
+    let size = level_size(magnitude);
+    let levels = row.iter().map(|x| (x.abs() / size).round_ties_even() as u64);
+    let limit = limit(size, levels.map(|level| level * level).sum(), row.len());
+    let inliers = row.iter().copied().filter(|x| x.abs() <= limit);
+    let params = Params::covering(Mode::Affine, Extent::of(inliers));
+    let round = |x| params.dequantize(params.quantize(Mode::Affine, x));
+    row.iter().map(|&x| if x.abs() > limit { x } else { round(x) }).collect()
+}
