@@ -1,0 +1,27 @@
+//! qtensor's CPU kernels, over slices. Nothing here knows burn.
+//!
+//! Each kernel is written once, on 16-lane vectors, and compiled for every [`Isa`]. Threads come
+//! from rayon's pool, so their number follows the CPU affinity and `RAYON_NUM_THREADS`.
+
+mod buffer;
+mod convert;
+mod elementwise;
+mod isa;
+mod matmul;
+mod moves;
+mod normalize;
+mod output;
+mod pool;
+mod quantize;
+mod simd;
+mod tile;
+mod transpose;
+
+pub use buffer::{Buffer, plain_grid};
+pub use elementwise::{evaluate, test};
+pub use isa::{Isa, IsaError};
+pub use matmul::{matmul, matmul_float};
+pub use moves::{Element, assemble, copy, gather};
+pub use normalize::{layer_norm, softmax};
+pub use pool::threads;
+pub use quantize::{fit, quantize};

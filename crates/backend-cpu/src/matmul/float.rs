@@ -1,0 +1,183 @@
+//! The float tile. The right side is expanded one small slab at a time, so a quantized matrix
+//! never exists as floats.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
+use qtensor_core::reference::Input;
+use qtensor_core::{Grid, Operand, View};
+
+use super::integer::panel_params;
+use super::packed::{DEPTH, Packed, row_of};
+use super::sweep::{Block, STRIP, TileKernel, sweep, unrolled};
+use crate::elementwise::write_operand;
+use crate::output::Dest;
+use crate::simd::{LANES, Simd};
+use crate::tile::Tile;
+use crate::{Isa, convert, transpose};
+
+/// The rows in a slab, which then fills 32 KiB of the first-level cache.
+const SLAB: usize = 128;
+
+/// One row of a slab.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line([[f32; LANES]; STRIP]);
+
+/// The right side of a float product.
+pub enum Columns<'a> {
+    /// A packed matrix, and its grid with a slot for each column.
+    Packed(&'a Packed, &'a Grid<&'a [i8], &'a [f32]>),
+    Other(&'a Input<'a>),
+}
+
+/// Rows of `depth` floats that start `pitch` apart.
+#[derive(Clone, Copy)]
+pub struct FloatRows<'a> {
+    pub values: &'a [f32],
+    pub pitch: usize,
+    pub count: usize,
+    pub depth: usize,
+}
+
+#[inline(always)]
+pub fn multiply<S: Simd>(
+    s: S,
+    isa: Isa,
+    rows: FloatRows<'_>,
+    columns: &Columns<'_>,
+    panels: Range<usize>,
+    block: &Block<'_>,
+    slab: &mut Vec<Line>,
+) {
+    slab.resize(SLAB, Line::zeroed());
+    for first in panels.clone().step_by(STRIP) {
+        let panels = first..panels.end.min(first + STRIP);
+        for top in (0..rows.depth).step_by(SLAB) {
+            let slab = &mut slab[..SLAB.min(rows.depth - top)];
+            match columns {
+                Columns::Packed(packed, grid) => {
+                    unpack(s, packed, grid, top, panels.clone(), block, slab)
+                }
+                Columns::Other(Operand::Float(view)) if view.layout.axes[0].is_dense() => {
+                    transpose(s, view, top, panels.clone(), block, slab);
+                }
+                Columns::Other(operand) => {
+                    let lanes = block.lanes(first).start..block.lanes(panels.end - 1).end;
+                    for (row, line) in slab.iter_mut().enumerate() {
+                        let tile = Tile { row: top + row, column: lanes.start, len: lanes.len() };
+                        let line = &mut cast_slice_mut(&mut line.0)[..lanes.len()];
+                        match operand {
+                            Operand::Float(view) if view.layout.inner().is_dense() => {
+                                let values =
+                                    &view.buffer[tile.slots(&view.layout).first..][..tile.len];
+                                for (lanes, values) in
+                                    line.chunks_mut(LANES).zip(values.chunks(LANES))
+                                {
+                                    s.store(Dest::new(lanes), s.load(values));
+                                }
+                            }
+                            _ => write_operand(isa, operand, tile, Dest::new(line)),
+                        }
+                    }
+                }
+            }
+            sweep(s, &FloatProduct { rows, slab, top, first, block }, rows.count, panels.clone());
+        }
+    }
+}
+
+#[inline(always)]
+fn unpack<S: Simd>(
+    s: S,
+    packed: &Packed,
+    grid: &Grid<&[i8], &[f32]>,
+    top: usize,
+    panels: Range<usize>,
+    block: &Block<'_>,
+    slab: &mut [Line],
+) {
+    let bottom = top + slab.len();
+    let segments = &packed.segments()[packed.segments().partition_point(|it| it.rows.end <= top)..];
+    for segment in segments.iter().take_while(|segment| segment.rows.start < bottom) {
+        let rows = segment.rows.start.max(top)..segment.rows.end.min(bottom);
+        let skipped = rows.start - segment.rows.start;
+        for (place, panel) in panels.clone().enumerate() {
+            let (scales, zero_points) = panel_params(s, grid, rows.start, block.lanes(panel));
+            let groups = &packed.panel(panel)[segment.groups.clone()];
+            for (row, line) in (skipped..).zip(&mut slab[rows.start - top..rows.end - top]) {
+                let codes = row_of(s, groups[row / DEPTH], row % DEPTH);
+                line.0[place] = cast(convert::values(s, codes, scales, zero_points));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn transpose<S: Simd>(
+    s: S,
+    view: &View<&[f32]>,
+    top: usize,
+    panels: Range<usize>,
+    block: &Block<'_>,
+    slab: &mut [Line],
+) {
+    for (place, panel) in panels.enumerate() {
+        let lanes = block.lanes(panel);
+        for (square, lines) in slab.chunks_mut(LANES).enumerate() {
+            let mut columns = [s.splat(0.0); LANES];
+            for (column, values) in columns.iter_mut().enumerate() {
+                // Columns past the last repeat it. Their results are never stored.
+                let step = view.layout.inner().step((lanes.start + column).min(lanes.end - 1));
+                let first = (view.layout.offset + top + square * LANES).wrapping_add_signed(step);
+                *values = s.load(&view.buffer[first..][..lines.len()]);
+            }
+            for (line, values) in lines.iter_mut().zip(transpose::vectors(s, columns)) {
+                line.0[place] = cast(values);
+            }
+        }
+    }
+}
+
+struct FloatProduct<'a> {
+    rows: FloatRows<'a>,
+    slab: &'a [Line],
+    /// The row and the panel of the matrix at which the slab starts.
+    top: usize,
+    first: usize,
+    block: &'a Block<'a>,
+}
+
+impl TileKernel for FloatProduct<'_> {
+    #[inline(always)]
+    fn tile<S: Simd, const R: usize, const P: usize>(&self, s: S, row: usize, panel: usize) {
+        let Self { rows, slab, top, first, block } = *self;
+        let place = panel - first;
+        assert!(place <= STRIP - P);
+        let mut values = [&[][..]; R];
+        let mut sums = [[s.splat(0.0); P]; R];
+        unrolled!(r < R, values[r] = &rows.values[(row + r) * rows.pitch + top..][..slab.len()]);
+        if top > 0 {
+            // SAFETY: the first slab stored these vectors.
+            unrolled!(
+                r < R,
+                unrolled!(p < P, sums[r][p] = unsafe { block.load(s, row + r, panel + p) })
+            );
+        }
+        for (k, line) in slab.iter().enumerate() {
+            unrolled!(r < R, {
+                let value = s.splat(values[r][k]);
+                unrolled!(
+                    p < P,
+                    sums[r][p] = s.mul_add(value, cast(line.0[place + p]), sums[r][p])
+                );
+            });
+        }
+        let is_last = top + slab.len() == rows.depth;
+        unrolled!(p < P, {
+            let bias = if is_last { block.bias(s, panel + p) } else { s.splat(0.0) };
+            unrolled!(r < R, block.store(s, row + r, panel + p, s.add(sums[r][p], bias)));
+        });
+    }
+}

@@ -1,0 +1,180 @@
+//! Vectors of 16 lanes, whatever the registers hold. An instruction set is one file here.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub mod math;
+mod portable;
+
+use bytemuck::{Pod, cast};
+
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+use crate::output::Dest;
+
+pub const LANES: usize = 16;
+
+/// Runs `$body` for each vector's range of `0..$len`. The body is written out twice, so that only
+/// the copy for the tail has to deal with a short range.
+macro_rules! vectors {
+    ($len:expr, |$lanes:ident| $body:expr) => {{
+        let len: usize = $len;
+        let mut at = 0;
+        while len - at >= $crate::simd::LANES {
+            let $lanes = || at..at + $crate::simd::LANES;
+            $body;
+            at += $crate::simd::LANES;
+        }
+        if at < len {
+            let $lanes = || at..len;
+            $body;
+        }
+    }};
+}
+pub(crate) use vectors;
+
+/// An instruction set. A value of the type is the proof that the CPU has it.
+pub trait Simd: Copy {
+    /// 16 f32.
+    type F: Pod;
+    /// 16 i32.
+    type I: Pod;
+    /// The rows and the 16-column panels of the matmul tile that fills the registers.
+    const TILE: (usize, usize);
+
+    fn new() -> Option<Self>;
+    /// Calls `work` in a function that is compiled for this instruction set.
+    fn enable<T>(self, work: impl FnOnce() -> T) -> T;
+
+    fn add(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F;
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F;
+    fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a * b + c`, fused where the hardware can.
+    fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// The larger, or `b` if either is NaN.
+    fn max(self, a: Self::F, b: Self::F) -> Self::F;
+    /// The smaller, or `b` if either is NaN.
+    fn min(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `value` where `a <= b`, and 0 elsewhere, NaN included.
+    fn keep_if_le(self, a: Self::F, b: Self::F, value: Self::F) -> Self::F;
+    /// One bit for each lane where `a > b`.
+    fn greater_bits(self, a: Self::F, b: Self::F) -> u32;
+    /// The lanes of `a` and `b` in turn: `a0 b0 a1 b1 ...`.
+    fn interleave(self, a: Self::F, b: Self::F) -> [Self::F; 2];
+    /// The nearest integer, ties to even, of values below 2^22 in size.
+    fn round(self, a: Self::F) -> Self::I;
+    fn to_float(self, a: Self::I) -> Self::F;
+
+    fn add_i(self, a: Self::I, b: Self::I) -> Self::I;
+    fn sub_i(self, a: Self::I, b: Self::I) -> Self::I;
+    fn mul_i(self, a: Self::I, b: Self::I) -> Self::I;
+    fn and(self, a: Self::I, b: Self::I) -> Self::I;
+    fn max_i(self, a: Self::I, b: Self::I) -> Self::I;
+    fn max_u(self, a: Self::I, b: Self::I) -> Self::I;
+    fn shift_left(self, a: Self::I, bits: Self::I) -> Self::I;
+    /// An arithmetic shift.
+    fn shift_right(self, a: Self::I, bits: Self::I) -> Self::I;
+    /// `sum` plus, in each lane, the exact dot product of 4 unsigned bytes and 4 signed ones.
+    fn dot(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
+    fn widen(self, bytes: [i8; LANES]) -> Self::I;
+    /// The low byte of each lane.
+    fn narrow(self, a: Self::I) -> [i8; LANES];
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F {
+        cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn splat_i(self, value: i32) -> Self::I {
+        cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn abs(self, a: Self::F) -> Self::F {
+        cast(self.and(cast(a), self.splat_i(i32::MAX)))
+    }
+
+    /// The first 16 values, with zeros for any that are missing.
+    #[inline(always)]
+    fn load(self, values: &[f32]) -> Self::F {
+        match values.first_chunk::<LANES>() {
+            Some(full) => cast(*full),
+            None => self.load_short(values),
+        }
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, bytes: &[i8]) -> Self::I {
+        self.widen(match bytes.first_chunk() {
+            Some(full) => *full,
+            None => self.load_short_bytes(bytes),
+        })
+    }
+
+    /// Stores as many lanes as `dest` has room for.
+    #[inline(always)]
+    fn store(self, mut dest: Dest<'_, f32>, a: Self::F) {
+        if dest.len() >= LANES {
+            dest.part(0..LANES).copy_from(&cast::<_, [f32; LANES]>(a));
+        } else {
+            self.store_short(dest, a);
+        }
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, mut dest: Dest<'_, i8>, a: Self::I) {
+        if dest.len() >= LANES {
+            dest.part(0..LANES).copy_from(&self.narrow(a));
+        } else {
+            self.store_short_bytes(dest, self.narrow(a));
+        }
+    }
+
+    #[inline(always)]
+    fn load_short(self, values: &[f32]) -> Self::F {
+        cast(padded(values))
+    }
+
+    #[inline(always)]
+    fn load_short_bytes(self, bytes: &[i8]) -> [i8; LANES] {
+        padded(bytes)
+    }
+
+    #[inline(always)]
+    fn store_short(self, mut dest: Dest<'_, f32>, a: Self::F) {
+        dest.copy_from(&cast::<_, [f32; LANES]>(a)[..dest.len()]);
+    }
+
+    #[inline(always)]
+    fn store_short_bytes(self, mut dest: Dest<'_, i8>, bytes: [i8; LANES]) {
+        dest.copy_from(&bytes[..dest.len()]);
+    }
+}
+
+#[inline(always)]
+fn padded<T: Copy + Default>(values: &[T]) -> [T; LANES] {
+    let mut lanes = [T::default(); LANES];
+    lanes[..values.len()].copy_from_slice(values);
+    lanes
+}
+
+/// Combines the 16 lanes of a vector pairwise, in the same order on every instruction set.
+#[inline(always)]
+pub fn reduce<V: Pod, T: Pod>(vector: V, combine: impl Fn(T, T) -> T) -> T {
+    let mut lanes: [T; LANES] = cast(vector);
+    for width in [8, 4, 2, 1] {
+        for lane in 0..width {
+            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+        }
+    }
+    lanes[0]
+}
