@@ -1,0 +1,41 @@
+//! Activation functions.
+
+use burn_backend::Scalar;
+use burn_backend::ops::ActivationOps;
+use qtensor_core::{Expr, Unary};
+
+use super::Int8Backend;
+use crate::kernels::Kernels;
+use crate::quantized::{Float, Plan, Term};
+
+#[deny(clippy::missing_trait_methods)]
+impl<K: Kernels> ActivationOps<Self> for Int8Backend<K> {
+    unary! {
+        relu => Relu,
+        sigmoid => Sigmoid,
+    }
+
+    fn gelu(tensor: Float<K>) -> Float<K> {
+        match Plan::new(Expr::Unary(Unary::Gelu, Term::Tensor(&tensor))) {
+            Some(plan) => plan.compute(),
+            None => Float::Dense(K::gelu(tensor.dense())),
+        }
+    }
+
+    fn softmax(tensor: Float<K>, dim: usize) -> Float<K> {
+        Float::Dense(K::softmax(tensor.dense(), dim))
+    }
+
+    forward! {
+        leaky_relu(tensor: F, negative_slope: Scalar) -> F;
+        relu_backward(output: F, grad: F) -> F;
+        prelu(tensor: F, alpha: F) -> F;
+        gelu_backward(x: F, grad: F) -> F;
+        sigmoid_backward(output: F, grad: F) -> F;
+        hard_sigmoid(tensor: F, alpha: Scalar, beta: Scalar) -> F;
+        log_sigmoid(tensor: F) -> F;
+        log_softmax(tensor: F, dim: usize) -> F;
+        softmin(tensor: F, dim: usize) -> F;
+        log_sigmoid_backward(x: F, grad: F) -> F;
+    }
+}

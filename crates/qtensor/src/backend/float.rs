@@ -1,0 +1,299 @@
+//! Float ops. Moves and element-wise arithmetic work on codes. The others expand their operands.
+
+use burn_backend::ops::unfold::calculate_unfold_windows;
+use burn_backend::ops::{FloatTensorOps, GridSampleOptions};
+use burn_backend::tensor::{BoolTensor, IndexingUpdateOp, IntTensor};
+use burn_backend::{
+    BoolDType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
+    TensorData, TensorMetadata,
+};
+use qtensor_core::{Binary, Expr, Span, Unary};
+
+use super::Int8Backend;
+use crate::error::OrPanic;
+use crate::kernels::{Device, Kernels};
+use crate::quantized::{Float, Plan, Quantized, Term};
+
+macro_rules! plan {
+    ($op:ident, $lhs:ident, $rhs:ident: F) => {
+        Plan::new(Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Tensor(&$rhs)))
+    };
+    ($op:ident, $lhs:ident, $rhs:ident: Scalar) => {
+        Plan::new(Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Scalar($rhs.elem())))
+    };
+}
+
+macro_rules! binary {
+    ($($name:ident($rhs:tt) => $op:ident,)*) => {$(
+        fn $name(lhs: Float<K>, rhs: op_type!($rhs)) -> Float<K> {
+            match plan!($op, lhs, rhs: $rhs) {
+                Some(plan) => plan.compute(),
+                None => Float::Dense(K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs))),
+            }
+        }
+    )*};
+}
+
+macro_rules! comparisons {
+    ($($name:ident($rhs:tt) => $op:ident,)*) => {$(
+        fn $name(lhs: Float<K>, rhs: op_type!($rhs), dtype: BoolDType) -> BoolTensor<Self> {
+            match plan!($op, lhs, rhs: $rhs) {
+                Some(plan) => plan.test(dtype),
+                None => K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs), dtype),
+            }
+        }
+    )*};
+}
+
+/// With a negative step, burn takes a slice's range from its end.
+fn span(slice: &Slice, len: usize) -> Span {
+    let range = slice.to_range(len);
+    let first = if slice.step > 0 { range.start } else { range.end.saturating_sub(1) };
+    Span { first, len: slice.output_size(len), step: slice.step }
+}
+
+#[deny(clippy::missing_trait_methods)]
+impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
+    unary! {
+        float_neg => Neg,
+        float_abs => Abs,
+        float_sign => Sign,
+        float_recip => Recip,
+        float_sqrt => Sqrt,
+        float_round => Round,
+        float_floor => Floor,
+        float_ceil => Ceil,
+        float_trunc => Trunc,
+        float_exp => Exp,
+        float_log => Log,
+        float_log1p => Log1p,
+        float_erf => Erf,
+        float_sin => Sin,
+        float_cos => Cos,
+        float_tan => Tan,
+        float_asin => Asin,
+        float_acos => Acos,
+        float_atan => Atan,
+        float_sinh => Sinh,
+        float_cosh => Cosh,
+        float_tanh => Tanh,
+        float_asinh => Asinh,
+        float_acosh => Acosh,
+        float_atanh => Atanh,
+    }
+
+    binary! {
+        float_add(F) => Add,
+        float_add_scalar(Scalar) => Add,
+        float_sub(F) => Sub,
+        float_sub_scalar(Scalar) => Sub,
+        float_mul(F) => Mul,
+        float_mul_scalar(Scalar) => Mul,
+        float_div(F) => Div,
+        float_div_scalar(Scalar) => Div,
+        float_powf(F) => Pow,
+        float_powf_scalar(Scalar) => Pow,
+        float_powi_scalar(Scalar) => Pow,
+        float_clamp_min(Scalar) => AtLeast,
+        float_clamp_max(Scalar) => AtMost,
+    }
+
+    comparisons! {
+        float_equal(F) => Equal,
+        float_equal_elem(Scalar) => Equal,
+        float_not_equal(F) => NotEqual,
+        float_not_equal_elem(Scalar) => NotEqual,
+        float_lower(F) => Lower,
+        float_lower_elem(Scalar) => Lower,
+        float_lower_equal(F) => LowerEqual,
+        float_lower_equal_elem(Scalar) => LowerEqual,
+        float_greater(F) => Greater,
+        float_greater_elem(Scalar) => Greater,
+        float_greater_equal(F) => GreaterEqual,
+        float_greater_equal_elem(Scalar) => GreaterEqual,
+    }
+
+    fn float_clamp(tensor: Float<K>, min: Scalar, max: Scalar) -> Float<K> {
+        match Plan::new(Expr::Clamp(Term::Tensor(&tensor), min.elem(), max.elem())) {
+            Some(plan) => plan.compute(),
+            None => Float::Dense(K::Inner::float_clamp(tensor.dense(), min, max)),
+        }
+    }
+
+    fn float_matmul(lhs: Float<K>, rhs: Float<K>) -> Float<K> {
+        lhs.matmul(rhs)
+    }
+
+    fn float_device(tensor: &Float<K>) -> Device<K> {
+        tensor.device()
+    }
+
+    fn float_to_device(tensor: Float<K>, device: &Device<K>) -> Float<K> {
+        match tensor.quantized() {
+            Some(codes) if codes.device == *device => tensor,
+            Some(codes) => codes.transfer(device).or_panic().into(),
+            None => Float::Dense(K::Inner::float_to_device(tensor.dense(), device)),
+        }
+    }
+
+    fn float_cast(tensor: Float<K>, dtype: FloatDType) -> Float<K> {
+        tensor.cast(dtype)
+    }
+
+    fn float_detach(tensor: Float<K>) -> Float<K> {
+        tensor
+    }
+
+    fn float_set_require_grad(tensor: Float<K>, _require_grad: bool) -> Float<K> {
+        tensor
+    }
+
+    fn float_is_require_grad(_tensor: &Float<K>) -> bool {
+        false
+    }
+
+    fn float_reshape(tensor: Float<K>, shape: Shape) -> Float<K> {
+        tensor.moved(|it| it.reshaped(&shape), |it| K::reshape(it, shape.clone()))
+    }
+
+    fn float_transpose(tensor: Float<K>) -> Float<K> {
+        tensor.transposed()
+    }
+
+    fn float_swap_dims(tensor: Float<K>, dim1: usize, dim2: usize) -> Float<K> {
+        tensor.moved(
+            |it| it.viewed(|layout| Some(layout.swapped(dim1, dim2))),
+            |it| K::Inner::float_swap_dims(it, dim1, dim2),
+        )
+    }
+
+    fn float_permute(tensor: Float<K>, axes: &[usize]) -> Float<K> {
+        tensor.moved(
+            |it| it.viewed(|layout| Some(layout.permuted(axes))),
+            |it| K::Inner::float_permute(it, axes),
+        )
+    }
+
+    fn float_expand(tensor: Float<K>, shape: Shape) -> Float<K> {
+        tensor.moved(
+            |it| it.viewed(|layout| Some(layout.expanded(&shape))),
+            |it| K::Inner::float_expand(it, shape.clone()),
+        )
+    }
+
+    fn float_unfold(tensor: Float<K>, dim: usize, size: usize, step: usize) -> Float<K> {
+        let windows = calculate_unfold_windows(tensor.shape()[dim], size, step);
+        tensor.moved(
+            |it| it.viewed(|layout| layout.unfolded(dim, windows, size, step)),
+            |it| K::Inner::float_unfold(it, dim, size, step),
+        )
+    }
+
+    fn float_flip(tensor: Float<K>, axes: &[usize]) -> Float<K> {
+        tensor.moved(
+            |it| it.sliced(axes.iter().map(|&axis| (axis, Span::reversed(it.shape()[axis])))),
+            |it| K::Inner::float_flip(it, axes),
+        )
+    }
+
+    fn float_slice(tensor: Float<K>, slices: &[Slice]) -> Float<K> {
+        tensor.moved(
+            |it| {
+                it.sliced(
+                    slices
+                        .iter()
+                        .zip(it.shape().iter())
+                        .map(|(slice, &len)| span(slice, len))
+                        .enumerate(),
+                )
+            },
+            |it| K::Inner::float_slice(it, slices),
+        )
+    }
+
+    fn float_repeat_dim(tensor: Float<K>, dim: usize, times: usize) -> Float<K> {
+        tensor.moved(|it| it.repeated(dim, times), |it| K::Inner::float_repeat_dim(it, dim, times))
+    }
+
+    fn float_select(tensor: Float<K>, dim: usize, indices: IntTensor<Self>) -> Float<K> {
+        tensor.moved(
+            |it| it.selected(dim, indices.clone()),
+            |it| K::Inner::float_select(it, dim, indices.clone()),
+        )
+    }
+
+    fn float_gather(dim: usize, tensor: Float<K>, indices: IntTensor<Self>) -> Float<K> {
+        tensor.moved(
+            |it| it.gathered(dim, indices.clone(), &indices.shape()),
+            |it| K::Inner::float_gather(dim, it, indices.clone()),
+        )
+    }
+
+    fn float_cat(tensors: Vec<Float<K>>, dim: usize) -> Float<K> {
+        let parts: Option<Vec<_>> = tensors.iter().map(Float::quantized).collect();
+        match parts.and_then(|parts| Quantized::joined(&parts, dim)) {
+            Some(joined) => joined.into(),
+            None => Float::Dense(K::Inner::float_cat(
+                tensors.into_iter().map(Float::dense).collect(),
+                dim,
+            )),
+        }
+    }
+
+    forward! {
+        float_from_data(data: TensorData, device: Device) -> F;
+        float_random(shape: Shape, distribution: Distribution, device: Device, dtype: FloatDType) -> F;
+        float_zeros(shape: Shape, device: Device, dtype: FloatDType) -> F;
+        float_ones(shape: Shape, device: Device, dtype: FloatDType) -> F;
+        float_full(shape: Shape, fill_value: Scalar, device: Device, dtype: FloatDType) -> F;
+        float_into_data(tensor: F) -> (impl Future<Output = Result<TensorData, ExecutionError>> + Send);
+        float_into_int(tensor: F, out_dtype: IntDType) -> I;
+        float_empty(shape: Shape, device: Device, dtype: FloatDType) -> F;
+        float_remainder(lhs: F, rhs: F) -> F;
+        float_remainder_scalar(lhs: F, rhs: Scalar) -> F;
+        float_cross(lhs: F, rhs: F, dim: usize) -> F;
+        float_scatter_add(dim: usize, tensor: F, indices: I, value: F) -> F;
+        float_scatter_nd(data: F, indices: I, values: F, reduction: IndexingUpdateOp) -> F;
+        float_gather_nd(data: F, indices: I) -> F;
+        float_select_add(tensor: F, dim: usize, indices: I, value: F) -> F;
+        float_slice_assign(tensor: F, slices: (&[Slice]), value: F) -> F;
+        float_mask_where(tensor: F, mask: M, value: F) -> F;
+        float_mask_fill(tensor: F, mask: M, value: Scalar) -> F;
+        float_sum(tensor: F) -> F;
+        float_sum_dim(tensor: F, dim: usize) -> F;
+        float_prod(tensor: F) -> F;
+        float_prod_dim(tensor: F, dim: usize) -> F;
+        float_mean(tensor: F) -> F;
+        float_mean_dim(tensor: F, dim: usize) -> F;
+        float_cumsum(tensor: F, dim: usize) -> F;
+        float_cumprod(tensor: F, dim: usize) -> F;
+        float_cummin(tensor: F, dim: usize) -> F;
+        float_cummax(tensor: F, dim: usize) -> F;
+        float_powi(lhs: F, rhs: I) -> F;
+        float_powi_scalar_impl(lhs: F, rhs: Scalar) -> F;
+        float_powf_scalar_impl(tensor: F, value: Scalar) -> F;
+        float_atan2(lhs: F, rhs: F) -> F;
+        float_argmax(tensor: F, dim: usize, out_dtype: IntDType) -> I;
+        float_argtopk(tensor: F, dim: usize, k: usize, out_dtype: IntDType) -> I;
+        float_topk(tensor: F, dim: usize, k: usize) -> F;
+        float_argmin(tensor: F, dim: usize, out_dtype: IntDType) -> I;
+        float_max(tensor: F) -> F;
+        float_max_dim(tensor: F, dim: usize) -> F;
+        float_max_dim_with_indices(tensor: F, dim: usize, indices_dtype: IntDType) -> (F, I);
+        float_min(tensor: F) -> F;
+        float_min_dim(tensor: F, dim: usize) -> F;
+        float_min_dim_with_indices(tensor: F, dim: usize, indices_dtype: IntDType) -> (F, I);
+        float_max_abs(tensor: F) -> F;
+        float_max_abs_dim(tensor: F, dim: usize) -> F;
+        float_any(tensor: F, out_dtype: BoolDType) -> M;
+        float_any_dim(tensor: F, dim: usize, out_dtype: BoolDType) -> M;
+        float_all(tensor: F, out_dtype: BoolDType) -> M;
+        float_all_dim(tensor: F, dim: usize, out_dtype: BoolDType) -> M;
+        float_sort(tensor: F, dim: usize, descending: bool) -> F;
+        float_sort_with_indices(tensor: F, dim: usize, descending: bool, indices_dtype: IntDType) -> (F, I);
+        float_argsort(tensor: F, dim: usize, descending: bool, out_dtype: IntDType) -> I;
+        float_grid_sample_2d(tensor: F, grid: F, options: GridSampleOptions) -> F;
+        float_is_nan(tensor: F, out_dtype: BoolDType) -> M;
+        float_is_inf(tensor: F, out_dtype: BoolDType) -> M;
+    }
+}

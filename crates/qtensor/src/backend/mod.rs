@@ -1,0 +1,148 @@
+//! The burn backend: a wrapper that keeps quantized tensors as codes, and forwards the rest.
+
+#[macro_use]
+mod forward;
+
+mod activation;
+mod bool;
+mod burn_quantized;
+mod float;
+mod int;
+mod module;
+mod qtensor;
+
+use std::marker::PhantomData;
+
+use burn_backend::ops::{
+    QTensorOps, TransactionOps, TransactionPrimitive, TransactionPrimitiveData,
+};
+use burn_backend::tensor::FloatTensor;
+use burn_backend::{
+    Backend, BackendTypes, DType, DTypeUsage, DTypeUsageSet, ExecutionError, TensorData,
+    TensorPrimitive,
+};
+use burn_core::tensor::Tensor;
+
+use self::burn_quantized::BurnQuantized;
+use crate::kernels::{Device, Kernels};
+use crate::quantized::Float;
+
+/// The burn backend over a set of [`Kernels`]. [`Cpu`](crate::Cpu) is one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Int8Backend<K>(PhantomData<K>);
+
+/// A backend that qtensor's functions work on. Use it as the bound of generic code.
+pub trait QBackend: Backend {
+    /// The kernels that it runs.
+    type Kernels: Kernels<Inner: BackendTypes<Device = Self::Device>>;
+
+    #[doc(hidden)]
+    fn wrap(tensor: Float<Self::Kernels>) -> FloatTensor<Self>;
+    #[doc(hidden)]
+    fn unwrap(tensor: FloatTensor<Self>) -> Float<Self::Kernels>;
+
+    /// Says which int8 kernels run on `device`, such as `avx512-vnni, 2 threads`.
+    fn kernel_name(device: &Self::Device) -> String {
+        Self::Kernels::name(device)
+    }
+}
+
+impl<K: Kernels> QBackend for Int8Backend<K> {
+    type Kernels = K;
+
+    fn wrap(tensor: Float<K>) -> Float<K> {
+        tensor
+    }
+
+    fn unwrap(tensor: Float<K>) -> Float<K> {
+        tensor
+    }
+}
+
+pub(crate) fn primitive<B: QBackend, const D: usize>(tensor: &Tensor<B, D>) -> Float<B::Kernels> {
+    B::unwrap(tensor.clone().into_primitive().tensor())
+}
+
+pub(crate) fn tensor<B: QBackend, const D: usize>(
+    primitive: impl Into<Float<B::Kernels>>,
+) -> Tensor<B, D> {
+    Tensor::from_primitive(TensorPrimitive::Float(B::wrap(primitive.into())))
+}
+
+impl<K: Kernels> BackendTypes for Int8Backend<K> {
+    type Device = Device<K>;
+    type FloatTensorPrimitive = Float<K>;
+    type FloatElem = <K::Inner as BackendTypes>::FloatElem;
+    type IntTensorPrimitive = <K::Inner as BackendTypes>::IntTensorPrimitive;
+    type IntElem = <K::Inner as BackendTypes>::IntElem;
+    type BoolTensorPrimitive = <K::Inner as BackendTypes>::BoolTensorPrimitive;
+    type BoolElem = <K::Inner as BackendTypes>::BoolElem;
+    type QuantizedTensorPrimitive = BurnQuantized<K>;
+}
+
+#[deny(clippy::missing_trait_methods)]
+impl<K: Kernels> Backend for Int8Backend<K> {
+    forward! {
+        ad_enabled(device: Device) -> bool;
+        memory_cleanup(device: Device) -> ();
+        seed(device: Device, seed: u64) -> ();
+        sync(device: Device) -> (Result<(), ExecutionError>);
+        device_count(type_id: u16) -> usize;
+    }
+
+    fn name(device: &Device<K>) -> String {
+        format!("qtensor<{}>", K::Inner::name(device))
+    }
+
+    fn memory_persistent_allocations<
+        Output: Send,
+        Input: Send,
+        Func: Fn(Input) -> Output + Send,
+    >(
+        device: &Device<K>,
+        input: Input,
+        func: Func,
+    ) -> Output {
+        K::Inner::memory_persistent_allocations(device, input, func)
+    }
+
+    fn staging<'a, Iter: Iterator<Item = &'a mut TensorData>>(data: Iter, device: &Device<K>) {
+        K::Inner::staging(data, device);
+    }
+
+    fn supports_dtype(device: &Device<K>, dtype: DType) -> bool {
+        match dtype {
+            DType::QFloat(scheme) => burn_quantized::mode(&scheme).is_ok(),
+            _ => K::Inner::supports_dtype(device, dtype),
+        }
+    }
+
+    fn dtype_usage(device: &Device<K>, dtype: DType) -> DTypeUsageSet {
+        match dtype {
+            DType::QFloat(_) if Self::supports_dtype(device, dtype) => DTypeUsage::general(),
+            DType::QFloat(_) => DTypeUsageSet::empty(),
+            _ => K::Inner::dtype_usage(device, dtype),
+        }
+    }
+}
+
+impl<K: Kernels> TransactionOps<Self> for Int8Backend<K> {
+    async fn tr_execute(
+        transaction: TransactionPrimitive<Self>,
+    ) -> Result<TransactionPrimitiveData, ExecutionError> {
+        let TransactionPrimitive { read_floats, read_qfloats, read_ints, read_bools, .. } =
+            transaction;
+        let floats = read_floats.into_iter().map(Float::dense).collect();
+        let mut data = K::Inner::tr_execute(TransactionPrimitive::new(
+            floats,
+            Vec::new(),
+            read_ints,
+            read_bools,
+        ))
+        .await?;
+        for tensor in read_qfloats {
+            data.read_qfloats.push(Self::q_into_data(tensor).await?);
+        }
+        Ok(data)
+    }
+}

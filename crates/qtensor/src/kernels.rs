@@ -1,0 +1,126 @@
+//! What a device must provide. Everything else in qtensor is written once, above these traits, and
+//! [`Int8Backend`](crate::Int8Backend) turns any implementation into a burn backend.
+
+use std::fmt::Debug;
+
+use burn_backend::ops::{ActivationOps, FloatTensorOps, ModuleOps};
+use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
+use burn_backend::{Backend, BoolDType, ExecutionError, Shape};
+pub use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, View};
+
+use crate::Mode;
+
+/// The device type of `K`.
+pub type Device<K> = burn_backend::tensor::Device<<K as Kernels>::Inner>;
+/// A float tensor of the backend that `K` wraps.
+pub type Dense<K> = FloatTensor<<K as Kernels>::Inner>;
+/// A quantized tensor in `K`'s buffers.
+pub type Stored<K> = Int8<<K as Kernels>::Bytes, <K as Kernels>::Floats>;
+/// An operand in `K`'s buffers.
+pub type Input<K> = Operand<<K as Kernels>::Bytes, <K as Kernels>::Floats>;
+
+/// Elements on a device of backend `B`. They never change, and clones share them.
+pub trait Storage<B: Backend>: Clone + Debug + Send + Sync + 'static {
+    /// `i8` or `f32`.
+    type Element;
+
+    /// Moves `elements` to the device.
+    fn upload(elements: Vec<Self::Element>, device: &B::Device) -> Self;
+
+    /// The elements of `view`, in row-major order.
+    fn download(view: &View<Self>) -> Result<Vec<Self::Element>, ExecutionError>;
+
+    /// `len` zeros, with each part written over them.
+    fn assemble(len: usize, parts: &[Part<Self>], device: &B::Device) -> Self;
+
+    /// The elements of `view`, in row-major order.
+    fn copy(view: View<Self>, device: &B::Device) -> Self {
+        let target = Layout::contiguous(&view.layout.shape());
+        Self::assemble(target.len(), &[Part { source: view, target }], device)
+    }
+
+    /// For each position of `shape`, the element of `source` there, but at the index along `axis`
+    /// that `indices` gives. `indices` has the same rank, and broadcasts to `shape`.
+    fn gather(source: View<Self>, axis: usize, indices: IntTensor<B>, shape: &[usize]) -> Self;
+
+    /// The memory that it holds, in bytes.
+    fn bytes(&self) -> usize;
+
+    /// Equal for two values exactly if they share their elements.
+    fn address(&self) -> usize;
+}
+
+/// The int8 kernels of one kind of device. Float tensors given to them are f32.
+pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
+    /// The backend that runs every float, int and bool op.
+    type Inner: Backend;
+    /// Holds codes and zero points.
+    type Bytes: Storage<Self::Inner, Element = i8>;
+    /// Holds scales, and the elements of float tensors.
+    type Floats: Storage<Self::Inner, Element = f32>;
+
+    /// Says which kernels run, for reports.
+    fn name(device: &Device<Self>) -> String;
+
+    /// The elements of a float tensor, without a copy where possible.
+    fn view(tensor: Dense<Self>) -> View<Self::Floats>;
+
+    /// The values of `expr`, whose operands broadcast to `shape`.
+    fn evaluate(expr: Expr<Input<Self>>, shape: Shape, device: &Device<Self>) -> Dense<Self>;
+
+    /// Whether each value of `expr` is nonzero.
+    fn test(
+        expr: Expr<Input<Self>>,
+        shape: Shape,
+        dtype: BoolDType,
+        device: &Device<Self>,
+    ) -> BoolTensor<Self::Inner>;
+
+    /// The values of `expr`, quantized, with row-major codes.
+    fn quantize(
+        expr: Expr<Input<Self>>,
+        mode: Mode,
+        ranges: Ranges<Self::Bytes, Self::Floats>,
+        device: &Device<Self>,
+    ) -> Stored<Self>;
+
+    /// `lhs @ rhs + bias`, of shape `shape`. Both sides have its leading axes, and `bias` has one
+    /// value for each column, from slot 0 on.
+    fn matmul(
+        lhs: Lhs<Self::Bytes, Self::Floats>,
+        rhs: Stored<Self>,
+        bias: Option<Self::Floats>,
+        shape: Shape,
+        device: &Device<Self>,
+    ) -> Dense<Self>;
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn matmul_float(lhs: Dense<Self>, rhs: Dense<Self>) -> Dense<Self> {
+        Self::Inner::float_matmul(lhs, rhs)
+    }
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn reshape(tensor: Dense<Self>, shape: Shape) -> Dense<Self> {
+        Self::Inner::float_reshape(tensor, shape)
+    }
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn gelu(tensor: Dense<Self>) -> Dense<Self> {
+        Self::Inner::gelu(tensor)
+    }
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn softmax(tensor: Dense<Self>, axis: usize) -> Dense<Self> {
+        Self::Inner::softmax(tensor, axis)
+    }
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn layer_norm(
+        tensor: Dense<Self>,
+        gamma: Dense<Self>,
+        beta: Option<Dense<Self>>,
+        epsilon: f64,
+    ) -> Dense<Self> {
+        Self::Inner::layer_norm(tensor, gamma, beta, epsilon)
+    }
+}

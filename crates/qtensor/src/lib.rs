@@ -1,0 +1,42 @@
+//! An int8 quantization-aware backend for [burn](https://burn.dev).
+//!
+//! Put a model on [`Cpu`], call [`quantize`], and its layers run in int8:
+//!
+//! ```
+//! use burn::nn::{Linear, LinearConfig};
+//! use burn::tensor::{Distribution, Tensor};
+//! use qtensor::{Config, Cpu};
+//!
+//! let device = Default::default();
+//! let float: Linear<Cpu> = LinearConfig::new(256, 64).init(&device);
+//! let int8 = qtensor::quantize_copy(&float, &Config::default())?;
+//!
+//! let x = Tensor::<Cpu, 2>::random([8, 256], Distribution::Default, &device);
+//! let report = qtensor::compare(&float, &int8, |model| model.forward(x.clone()))?;
+//! assert!(report.output.cosine > 0.9999);
+//! # Ok::<(), qtensor::Error>(())
+//! ```
+//!
+//! A quantized tensor is burn's own `Tensor`. [`QTensor`] makes one, and [`QTensorExt`] has what
+//! burn lacks.
+
+mod backend;
+mod compare;
+mod cpu;
+mod error;
+pub mod kernels;
+mod model;
+mod quantized;
+mod tensor;
+
+pub use backend::{Int8Backend, QBackend};
+pub use compare::{LayerReport, Metrics, Report, compare};
+#[cfg(feature = "ndarray")]
+pub use cpu::CpuNdArray;
+pub use cpu::{Cpu, CpuKernels};
+pub use error::{Error, Result};
+pub use model::{Config, ParamSummary, Summary, dequantize, quantize, quantize_copy, summary};
+pub use qtensor_backend_cpu::{Isa, IsaError};
+pub use qtensor_core::{Granularity, Mode, Scheme, SchemeError};
+pub use quantized::{Activations, Output};
+pub use tensor::{QTensor, QTensorExt};

@@ -1,0 +1,209 @@
+//! The backend's float tensor, which is either dense or quantized and not yet expanded.
+//!
+//! burn dequantizes a weight before `linear` or `embedding` sees it. Here that costs nothing, and
+//! the op still finds the codes.
+
+mod arithmetic;
+mod host;
+mod matmul;
+mod moves;
+
+use std::sync::Arc;
+
+use burn_backend::ops::FloatTensorOps;
+use burn_backend::{DType, FloatDType, Shape, TensorMetadata};
+use qtensor_core::{Expr, Operand, Params, Ranges};
+
+pub(crate) use self::arithmetic::{Plan, Term, broadcast};
+pub(crate) use self::host::{HostInt8, given_grid};
+use crate::kernels::{Dense, Device, Input, Kernels, Storage, Stored};
+use crate::{Mode, Scheme};
+
+/// What a matrix product does with a float operand, when the other one is this quantized tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Activations {
+    /// It stays in f32. For a layer, this is weight-only quantization.
+    #[default]
+    Float,
+    /// Each row is rounded to int8 over its own range, but for a few outliers that stay in f32.
+    Int8,
+}
+
+/// What element-wise arithmetic and matrix products on a quantized tensor give.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Output {
+    /// Floats.
+    #[default]
+    Float,
+    /// Int8 in this tensor's mode, with ranges taken from the result. An element-wise result has
+    /// this tensor's block shape, and a product has one scale.
+    Int8,
+    /// Int8 in this tensor's mode, with one scale that covers this range. Other values saturate.
+    Int8InRange {
+        /// The lowest value to cover.
+        min: f32,
+        /// The highest value to cover.
+        max: f32,
+    },
+}
+
+/// Sees what a layer gives with its float weight and with its quantized one.
+pub(crate) trait Observer<K: Kernels>: std::fmt::Debug + Send + Sync {
+    fn see(&self, exact: Dense<K>, actual: Dense<K>);
+}
+
+/// A weight's float twin, which follows it through views, and who wants to see both at work.
+#[derive(Clone, Debug)]
+pub(crate) struct Probe<K: Kernels> {
+    pub twin: Dense<K>,
+    pub observer: Arc<dyn Observer<K>>,
+}
+
+/// A quantized tensor, with the settings that ride on it because ops see no layer.
+#[derive(Clone, Debug)]
+pub struct Quantized<K: Kernels> {
+    pub(crate) data: Stored<K>,
+    pub(crate) mode: Mode,
+    pub(crate) device: Device<K>,
+    /// The type of the floats that it stands for.
+    pub(crate) dtype: FloatDType,
+    pub(crate) activations: Activations,
+    pub(crate) output: Output,
+    pub(crate) probe: Option<Probe<K>>,
+}
+
+impl<K: Kernels> Quantized<K> {
+    pub(crate) fn new(data: Stored<K>, mode: Mode, device: Device<K>) -> Self {
+        let (activations, output) = Default::default();
+        Self { data, mode, device, dtype: FloatDType::F32, activations, output, probe: None }
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        self.data.codes.layout.axes.iter().map(|axis| axis.len).collect()
+    }
+
+    pub(crate) fn scheme(&self) -> Scheme {
+        Scheme::describing(self.mode, &self.shape(), &self.data.grid.layout.block_shape())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let grid = &self.data.grid;
+        let zero_points = grid.zero_points.as_ref().map_or(0, Storage::bytes);
+        self.data.codes.buffer.bytes() + grid.scales.bytes() + zero_points
+    }
+
+    fn expand(&self) -> Dense<K> {
+        let expr = Expr::Read(Operand::Int8(self.data.clone()));
+        cast::<K>(K::evaluate(expr, self.shape(), &self.device), self.dtype)
+    }
+}
+
+pub(crate) fn cast<K: Kernels>(tensor: Dense<K>, dtype: FloatDType) -> Dense<K> {
+    if tensor.dtype() == dtype.into() { tensor } else { K::Inner::float_cast(tensor, dtype) }
+}
+
+/// The float tensor primitive of [`Int8Backend`](crate::Int8Backend).
+#[derive(Clone, Debug)]
+pub enum Float<K: Kernels> {
+    /// Floats, in the inner backend's tensor.
+    Dense(Dense<K>),
+    /// Codes, which stand for the floats that they dequantize to.
+    Quantized(Arc<Quantized<K>>),
+}
+
+impl<K: Kernels> From<Quantized<K>> for Float<K> {
+    fn from(tensor: Quantized<K>) -> Self {
+        Self::Quantized(Arc::new(tensor))
+    }
+}
+
+impl<K: Kernels> Float<K> {
+    /// The values, expanded if they are still codes.
+    pub(crate) fn dense(self) -> Dense<K> {
+        match self {
+            Self::Dense(tensor) => tensor,
+            Self::Quantized(tensor) => tensor.expand(),
+        }
+    }
+
+    pub(crate) fn quantized(&self) -> Option<&Quantized<K>> {
+        match self {
+            Self::Dense(_) => None,
+            Self::Quantized(tensor) => Some(tensor),
+        }
+    }
+
+    pub(crate) fn device(&self) -> Device<K> {
+        match self {
+            Self::Dense(tensor) => K::Inner::float_device(tensor),
+            Self::Quantized(tensor) => tensor.device.clone(),
+        }
+    }
+
+    /// The same tensor, standing for floats of another type.
+    pub(crate) fn cast(self, dtype: FloatDType) -> Self {
+        match self.quantized() {
+            _ if self.dtype() == dtype.into() => self,
+            // Values that were narrowed once must stay narrowed.
+            Some(tensor) if tensor.dtype == FloatDType::F32 => {
+                Quantized { dtype, probe: None, ..tensor.clone() }.into()
+            }
+            _ => Self::Dense(cast::<K>(self.dense(), dtype)),
+        }
+    }
+
+    fn input(self) -> Input<K> {
+        match self {
+            Self::Dense(tensor) => Operand::Float(K::view(cast::<K>(tensor, FloatDType::F32))),
+            Self::Quantized(tensor) => Operand::Int8(tensor.data.clone()),
+        }
+    }
+
+    /// These values, quantized.
+    pub(crate) fn to_int8(&self, mode: Mode, ranges: Ranges<K::Bytes, K::Floats>) -> Quantized<K> {
+        let (device, dtype) = (self.device(), self.dtype().into());
+        let data = K::quantize(Expr::Read(self.clone().input()), mode, ranges, &device);
+        Quantized { dtype, ..Quantized::new(data, mode, device) }
+    }
+}
+
+/// Ranges that give a whole tensor the same, given, parameters.
+pub(crate) fn uniform<K: Kernels>(
+    mode: Mode,
+    params: Params,
+    shape: &[usize],
+    device: &Device<K>,
+) -> Ranges<K::Bytes, K::Floats> {
+    let layout = qtensor_core::Layout::shared(shape);
+    Ranges::Given(host::upload_grid::<K>(
+        mode,
+        vec![params.scale],
+        vec![params.zero_point],
+        layout,
+        device,
+    ))
+}
+
+impl<K: Kernels> TensorMetadata for Float<K> {
+    fn dtype(&self) -> DType {
+        match self {
+            Self::Dense(tensor) => tensor.dtype(),
+            Self::Quantized(tensor) => tensor.dtype.into(),
+        }
+    }
+
+    fn shape(&self) -> Shape {
+        match self {
+            Self::Dense(tensor) => tensor.shape(),
+            Self::Quantized(tensor) => tensor.shape(),
+        }
+    }
+
+    fn rank(&self) -> usize {
+        match self {
+            Self::Dense(tensor) => tensor.rank(),
+            Self::Quantized(tensor) => tensor.data.codes.layout.rank(),
+        }
+    }
+}
