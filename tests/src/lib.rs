@@ -1,1 +1,28 @@
-//! x
+//! qtensor's conformance suite, as a library.
+//!
+//! To run the part that uses only burn's API on your own backend, add this crate as a
+//! dev-dependency, and a test target with `harness = false` that holds one line:
+//!
+//! ```no_run
+//! qtensor_conformance::main!(Target::burn::<burn_flex::Flex>("flex"));
+//! ```
+
+#[macro_use]
+mod support;
+
+mod cases;
+pub mod harness;
+mod reference;
+
+pub use reference::Reference;
+
+/// Defines a `main` that runs the suite on each [`Target`](harness::Target).
+#[macro_export]
+macro_rules! main {
+    ($($target:expr),+ $(,)?) => {
+        fn main() -> std::process::ExitCode {
+            use $crate::harness::Target;
+            $crate::harness::run(vec![$($target),+])
+        }
+    };
+}

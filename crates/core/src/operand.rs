@@ -145,6 +145,13 @@ pub struct Part<B> {
     pub target: Layout,
 }
 
+impl<B> Part<B> {
+    /// The same piece, from another form of the buffer.
+    pub fn map<'a, U>(&'a self, convert: impl FnOnce(&'a B) -> U) -> Part<U> {
+        Part { source: self.source.map(convert), target: self.target.clone() }
+    }
+}
+
 /// The left side of a matrix product.
 #[derive(Clone, Debug)]
 pub struct Lhs<C, F> {

@@ -159,10 +159,12 @@ impl TileKernel for FloatProduct<'_> {
         let mut sums = [[s.splat(0.0); P]; R];
         unrolled!(r < R, values[r] = &rows.values[(row + r) * rows.pitch + top..][..slab.len()]);
         if top > 0 {
-            // SAFETY: the first slab stored these vectors.
             unrolled!(
                 r < R,
-                unrolled!(p < P, sums[r][p] = unsafe { block.load(s, row + r, panel + p) })
+                unrolled!(p < P, {
+                    // SAFETY: the first slab stored this vector.
+                    sums[r][p] = unsafe { block.load(s, row + r, panel + p) };
+                })
             );
         }
         for (k, line) in slab.iter().enumerate() {

@@ -93,10 +93,10 @@ impl TileKernel for IntegerProduct<'_> {
                     });
                 }
                 unrolled!(p < P, {
-                    // SAFETY: the first segment stored this vector.
                     let before = if number == 0 {
                         bias[p]
                     } else {
+                        // SAFETY: the first segment stored this vector.
                         unsafe { block.load(s, row + r, panel + p) }
                     };
                     block.store(s, row + r, panel + p, s.mul_add(totals[p], params[p].0, before));

@@ -48,9 +48,7 @@ impl<B: Host> Storage<B> for Floats<B> {
     }
 
     fn assemble(len: usize, parts: &[Part<Self>], device: &B::Device) -> Self {
-        let parts = parts
-            .iter()
-            .map(|part| Part { source: part.source.map(Self::slice), target: part.target.clone() });
+        let parts = parts.iter().map(|part| part.map(Self::slice));
         Self::upload(cpu::assemble(len, &parts.collect::<Vec<_>>()), device)
     }
 
