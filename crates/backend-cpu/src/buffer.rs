@@ -96,7 +96,7 @@ impl Buffer {
             Form::Packed(stored) => {
                 let (shape, block) = (layout.shape(), layout.block_shape());
                 let source = View { buffer: &stored, layout: layout.per_block(&block) };
-                let elements = if layout.is_empty() { Vec::new() } else { moves::read_all(source) };
+                let elements = if layout.is_empty() { Vec::new() } else { moves::read_all(source).into_vec() };
                 View { buffer: Arc::new(elements), layout: Layout::blocked(&shape, &block) }
             }
         }
@@ -107,7 +107,7 @@ impl Buffer {
     ///
     /// # Panics
     /// If an index is out of bounds.
-    pub fn gather(&self, layout: Layout, axis: usize, indices: &View<&[i64]>) -> Vec<i8> {
+    pub fn gather(&self, layout: Layout, axis: usize, indices: &View<&[i64]>) -> crate::Values<i8> {
         match self.form() {
             Form::Plain(plain) => moves::gather(View { buffer: &plain[..], layout }, axis, indices),
             Form::Packed(stored) => {

@@ -4,7 +4,7 @@ use bytemuck::cast;
 use qtensor_core::{Extent, Grid, Int8, Mode};
 
 use crate::output::Dest;
-use crate::simd::{LANES, Simd, reduce, vectors};
+use crate::simd::{LANES, Reduce, Simd, vectors};
 use crate::tile::{Scratch, Tile};
 
 /// A conversion of one vector under its scales and zero points.
@@ -116,34 +116,41 @@ pub fn quantize<S: Simd>(
     convert_tile(s, mode, values, grid, tile, dest);
 }
 
-/// An [`Extent`] in each lane.
-#[derive(Clone, Copy)]
+/// The ranges of up to 16 runs of values, which are measured apart and reduced together.
 pub struct Extents<S: Simd> {
-    low: S::I,
-    high: S::I,
+    low: [S::I; LANES],
+    high: [S::I; LANES],
 }
 
 impl<S: Simd> Extents<S> {
     #[inline(always)]
     pub fn new(s: S) -> Self {
-        Self { low: s.splat_i(Extent::ZERO.low.cast_signed()), high: s.splat_i(Extent::ZERO.high) }
+        Self { low: [s.splat_i(0); LANES], high: [s.splat_i(0); LANES] }
     }
 
+    /// Makes run number `run` the values that `keep` leaves.
     #[inline(always)]
-    pub fn add(&mut self, s: S, values: S::F) {
-        self.low = s.max_u(self.low, cast(values));
-        self.high = s.max_i(self.high, cast(values));
+    pub fn measure(&mut self, s: S, run: usize, values: &[f32], keep: impl Fn(S::F) -> S::F) {
+        // Two sets of maxima, because each takes longer to finish than to start.
+        let mut low = [s.splat_i(Extent::ZERO.low.cast_signed()); 2];
+        let mut high = [s.splat_i(Extent::ZERO.high); 2];
+        let (pairs, rest) = values.as_chunks::<{ 2 * LANES }>();
+        for pair in pairs {
+            for half in 0..2 {
+                let bits = cast(keep(s.load(&pair[half * LANES..])));
+                (low[half], high[half]) = (s.max_u(low[half], bits), s.max_i(high[half], bits));
+            }
+        }
+        vectors!(rest.len(), |lanes| {
+            let bits = cast(keep(s.load(&rest[lanes()])));
+            (low[0], high[0]) = (s.max_u(low[0], bits), s.max_i(high[0], bits));
+        });
+        (self.low[run], self.high[run]) = (s.max_u(low[0], low[1]), s.max_i(high[0], high[1]));
     }
 
+    /// The lows and the highs.
     #[inline(always)]
-    pub fn total(self) -> Extent {
-        Extent { low: reduce(self.low, u32::max), high: reduce(self.high, i32::max) }
+    pub fn totals(&self, s: S) -> ([u32; LANES], [i32; LANES]) {
+        (Reduce::UnsignedMax.each(s, &self.low), Reduce::IntMax.each(s, &self.high))
     }
-}
-
-#[inline(always)]
-pub fn extent<S: Simd>(s: S, values: &[f32]) -> Extent {
-    let mut extents = Extents::new(s);
-    vectors!(values.len(), |lanes| extents.add(s, s.load(&values[lanes()])));
-    extents.total()
 }

@@ -5,6 +5,7 @@
 use qtensor_core::reference::Input;
 use qtensor_core::{Binary, Expr, Int8, Layout, Operand, Unary, View};
 
+use crate::Values;
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
 use crate::simd::{LANES, Simd, math, vectors};
@@ -12,7 +13,7 @@ use crate::tile::{Scratch, Tile};
 use crate::{Isa, convert, moves, transpose};
 
 /// The values of `expr` at each position of `shape`, in row-major order.
-pub fn evaluate(expr: Expr<Input<'_>>, shape: &[usize]) -> Vec<f32> {
+pub fn evaluate(expr: Expr<Input<'_>>, shape: &[usize]) -> Values<f32> {
     let mut layout = Layout::shared(shape);
     Source::with(expr, &mut layout, |source, layout| {
         // SAFETY: the tiles cover the piece, and `write` fills each.
@@ -27,7 +28,7 @@ pub fn evaluate(expr: Expr<Input<'_>>, shape: &[usize]) -> Vec<f32> {
 }
 
 /// Whether `expr` is nonzero at each position of `shape`.
-pub fn test(expr: Expr<Input<'_>>, shape: &[usize]) -> Vec<bool> {
+pub fn test(expr: Expr<Input<'_>>, shape: &[usize]) -> Values<bool> {
     let mut layout = Layout::shared(shape);
     Source::with(expr, &mut layout, |source, layout| {
         // SAFETY: the tiles cover the piece, and each is filled.
@@ -170,7 +171,7 @@ fn unary<S: Simd>(s: S, op: Unary, x: &[f32], mut dest: Dest<'_, f32>) {
         Unary::Gelu => with!(math::gelu),
         Unary::Sigmoid => with!(math::sigmoid),
         _ => specialize!(
-            op: Unary[Neg Abs Sign Recip Sqrt Round Floor Ceil Trunc Relu],
+            op: Unary[Neg Abs Sign Square Recip Sqrt Round Floor Ceil Trunc Relu],
             map(x, dest, #[inline(always)] |x| op().apply(x))
         ),
     }

@@ -16,12 +16,15 @@ mod quantize;
 mod simd;
 mod tile;
 mod transpose;
+mod values;
 
 pub use buffer::{Buffer, plain_grid};
 pub use elementwise::{evaluate, test};
 pub use isa::{Isa, IsaError};
 pub use matmul::{matmul, matmul_float};
-pub use moves::{Element, assemble, copy, gather};
+pub use moves::{assemble, copy, gather};
 pub use normalize::{layer_norm, softmax};
 pub use pool::threads;
+pub use transpose::Element;
+pub use values::{Values, release_memory};
 pub use quantize::{fit, quantize};

@@ -6,16 +6,14 @@ use std::ops::Range;
 use qtensor_core::{Axis, Layout, Part, View, collapse};
 
 use crate::output::{Dest, Output, build_in_pieces};
-use crate::pool;
+use crate::isa::dispatch;
+use crate::simd::{LANES, Simd};
+use crate::{Isa, Values, pool};
 use crate::tile::{Slots, Tile};
-use crate::transpose::{self, SIDE};
-
-/// What a copy can move.
-pub trait Element: bytemuck::Pod + Send + Sync {}
-impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+use crate::transpose::{self, Element};
 
 /// The elements of `view`, in row-major order.
-pub fn copy<T: Element>(view: &View<&[T]>) -> Vec<T> {
+pub fn copy<T: Element>(view: &View<&[T]>) -> Values<T> {
     let target = Layout::contiguous(&view.layout.shape());
     // SAFETY: a contiguous target reaches each slot exactly once.
     unsafe { Output::build(target.len(), |output| write(view.clone(), target, output)) }
@@ -25,7 +23,7 @@ pub fn copy<T: Element>(view: &View<&[T]>) -> Vec<T> {
 ///
 /// # Panics
 /// If a part's target is not a box of a contiguous layout.
-pub fn assemble<T: Element>(len: usize, parts: &[Part<&[T]>]) -> Vec<T> {
+pub fn assemble<T: Element>(len: usize, parts: &[Part<&[T]>]) -> Values<T> {
     let mut buffer = vec![T::zeroed(); len];
     for Part { source, target } in parts {
         let mut extent = 1;
@@ -36,7 +34,7 @@ pub fn assemble<T: Element>(len: usize, parts: &[Part<&[T]>]) -> Vec<T> {
         // SAFETY: each stride steps over all the inner axes, so no slot is reached twice.
         unsafe { write(source.clone(), target.clone(), Output::new(&mut buffer)) };
     }
-    buffer
+    buffer.into()
 }
 
 /// Writes every position of `target`.
@@ -55,7 +53,7 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
     if let Some(axis) = transpose::dense_axis(&source.layout) {
         let rows = target.rank() - 2;
         let (from, to) = (source.layout.swapped(axis, rows), target.swapped(axis, rows));
-        let height = to.axes[rows].len;
+        let (isa, height) = (Isa::current(), to.axes[rows].len);
         let pieces = pool::Pieces::new(to.len(), STRIP * row_len);
         return pool::for_each(pieces.count(), |index| {
             let piece = pieces.get(index);
@@ -64,7 +62,7 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
                 let (batch, top) = (row / height, row % height);
                 let count = STRIP.min(height - top).min(end - row);
                 let source = View { buffer: source.buffer, layout: from.matrix(batch) };
-                write_strip(&source, &to.matrix(batch), top..top + count, dest);
+                dispatch!(isa, |s| write_strip(s, &source, &to.matrix(batch), top..top + count, dest));
                 row += count;
             }
         });
@@ -81,35 +79,39 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
 /// The rows that a transposing copy writes together, so that it uses whole source cache lines.
 const STRIP: usize = 64;
 
-fn write_strip<'a, T: Element>(
+#[inline(always)]
+fn write_strip<'a, S: Simd, T: Element>(
+    s: S,
     source: &View<&[T]>,
     target: &Layout,
     rows: Range<usize>,
     dest: impl Fn(usize, usize) -> Dest<'a, T>,
 ) {
     let Axis { len: width, stride, .. } = source.layout.inner();
-    let pitch = target.axes[0].stride as usize;
-    let from = |row: usize, column: usize| {
-        (source.layout.offset + row).wrapping_add_signed(column as isize * stride)
-    };
-    let (bottom, right) = (rows.end - rows.len() % SIDE, width - width % SIDE);
-    for band in (0..right).step_by(STRIP) {
-        for top in (rows.start..bottom).step_by(SIDE) {
-            for left in (band..right.min(band + STRIP)).step_by(SIDE) {
-                let mut square = [[T::zeroed(); SIDE]; SIDE];
-                for (column, line) in square.iter_mut().enumerate() {
-                    line.copy_from_slice(&source.buffer[from(top, left + column)..][..SIDE]);
-                }
-                for (row, line) in transpose::square(square).iter().enumerate() {
-                    dest(target.offset + (top + row) * pitch + left, SIDE).copy_from(line);
-                }
+    let (pitch, per_word) = (target.axes[0].stride as usize, size_of::<f32>() / size_of::<T>());
+    for left in (0..width).step_by(LANES * per_word) {
+        for top in rows.clone().step_by(LANES) {
+            macro_rules! square {
+                ($height:expr, $width:expr) => {{
+                    let mut words = [s.splat(0.0); LANES];
+                    for (word, words) in words.iter_mut().enumerate() {
+                        *words = T::words(s, #[inline(always)] |line| {
+                            let column = left + (word * per_word + line).min($width - 1);
+                            let first = (source.layout.offset + top).wrapping_add_signed(column as isize * stride);
+                            &source.buffer[first..first + $height]
+                        });
+                    }
+                    for (row, words) in transpose::vectors(s, words)[..$height].iter().enumerate() {
+                        let line = bytemuck::cast_slice(std::slice::from_ref(words));
+                        dest(target.offset + (top + row) * pitch + left, $width).copy_from(&line[..$width]);
+                    }
+                }};
+            }
+            match (LANES.min(rows.end - top), (LANES * per_word).min(width - left)) {
+                (LANES, width) if width == LANES * per_word => square!(LANES, LANES * per_word),
+                (height, width) => square!(height, width),
             }
         }
-    }
-    for row in rows {
-        let left = if row < bottom { right } else { 0 };
-        dest(target.offset + row * pitch + left, width - left)
-            .fill_with(|column| source.buffer[from(row, left + column)]);
     }
 }
 
@@ -134,7 +136,7 @@ impl<T: Element> Slotted<T> for &[T] {
 ///
 /// # Panics
 /// If an index is out of bounds.
-pub fn gather<T: Element>(source: View<&[T]>, axis: usize, indices: &View<&[i64]>) -> Vec<T> {
+pub fn gather<T: Element>(source: View<&[T]>, axis: usize, indices: &View<&[i64]>) -> Values<T> {
     gather_from(source, axis, indices)
 }
 
@@ -142,7 +144,7 @@ pub fn gather_from<T: Element>(
     source: View<impl Slotted<T>>,
     axis: usize,
     indices: &View<&[i64]>,
-) -> Vec<T> {
+) -> Values<T> {
     let View { buffer, layout: mut rest } = source;
     let mut picks = indices.layout.clone();
     let along = rest.axes[axis];
@@ -167,7 +169,7 @@ pub fn gather_from<T: Element>(
 }
 
 /// The elements of `source`, in row-major order.
-pub fn read_all<T: Element>(source: View<impl Slotted<T>>) -> Vec<T> {
+pub fn read_all<T: Element>(source: View<impl Slotted<T>>) -> Values<T> {
     let View { buffer, layout } = source;
     // SAFETY: the tiles cover the piece, and `copy` fills each.
     unsafe {

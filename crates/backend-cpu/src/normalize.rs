@@ -2,15 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::f32::consts::LOG2_E;
-use std::ops::Add;
 
 use crate::Isa;
+use crate::Values;
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
-use crate::simd::{LANES, Simd, math, reduce, vectors};
+use crate::simd::{LANES, Reduce, Simd, math, vectors};
 
 /// The softmax of each run of `row_len` values.
-pub fn softmax(values: &[f32], row_len: usize) -> Vec<f32> {
+pub fn softmax(values: &[f32], row_len: usize) -> Values<f32> {
     let isa = Isa::current();
     assert!(row_len > 0 && values.len().is_multiple_of(row_len));
     // SAFETY: a piece is whole rows, and `softmax_row` fills each.
@@ -44,7 +44,7 @@ fn softmax_row<S: Simd>(s: S, row: &[f32], scratch: &mut [f32], mut dest: Dest<'
     for values in full {
         largest = s.max(largest, s.load(values));
     }
-    let largest = s.splat(reduce(largest, |a: f32, b| if a > b { a } else { b }));
+    let largest = s.splat(Reduce::Max.one(s, largest));
     let mut sum = s.splat(0.0);
     vectors!(row.len(), |lanes| {
         let below = first(s, lanes().len(), s.sub(s.load(&row[lanes()]), largest));
@@ -52,13 +52,13 @@ fn softmax_row<S: Simd>(s: S, row: &[f32], scratch: &mut [f32], mut dest: Dest<'
         sum = s.add(sum, weight);
         s.store(Dest::new(&mut scratch[lanes()]), weight);
     });
-    let share = s.splat(1.0 / reduce(sum, f32::add));
+    let share = s.splat(1.0 / Reduce::Sum.one::<S, _, f32>(s, sum));
     vectors!(row.len(), |lanes| s
         .store(dest.part(lanes()), s.mul(s.load(&scratch[lanes()]), share)));
 }
 
 /// Each run of `gamma.len()` values, brought to mean 0 and variance 1, then scaled and shifted.
-pub fn layer_norm(values: &[f32], gamma: &[f32], beta: Option<&[f32]>, epsilon: f32) -> Vec<f32> {
+pub fn layer_norm(values: &[f32], gamma: &[f32], beta: Option<&[f32]>, epsilon: f32) -> Values<f32> {
     let (isa, row_len) = (Isa::current(), gamma.len());
     assert!(row_len > 0 && values.len().is_multiple_of(row_len));
     // SAFETY: a piece is whole rows, and `normalize_row` fills each.
@@ -85,13 +85,13 @@ fn normalize_row<S: Simd>(
 ) {
     let mut sum = s.splat(0.0);
     vectors!(row.len(), |lanes| sum = s.add(sum, s.load(&row[lanes()])));
-    let mean = s.splat(reduce(sum, f32::add) / row.len() as f32);
+    let mean = s.splat(Reduce::Sum.one::<S, _, f32>(s, sum) / row.len() as f32);
     let mut squares = s.splat(0.0);
     vectors!(row.len(), |lanes| {
         let centered = first(s, lanes().len(), s.sub(s.load(&row[lanes()]), mean));
         squares = s.mul_add(centered, centered, squares);
     });
-    let factor = s.splat(1.0 / (reduce(squares, f32::add) / row.len() as f32 + epsilon).sqrt());
+    let factor = s.splat(1.0 / (Reduce::Sum.one::<S, _, f32>(s, squares) / row.len() as f32 + epsilon).sqrt());
     vectors!(row.len(), |lanes| {
         let unit = s.mul(s.sub(s.load(&row[lanes()]), mean), factor);
         let shift = match beta {

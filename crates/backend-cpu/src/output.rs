@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::pool;
+use crate::{Values, pool};
 
 /// A slice that can only be written, and only with values.
 pub struct Dest<'a, T>(&'a mut [MaybeUninit<T>]);
@@ -61,7 +61,7 @@ pub struct Output<'a, T> {
 // SAFETY: the callers of `dest` promise that no two threads touch the same slot.
 unsafe impl<T: Send> Sync for Output<'_, T> {}
 
-impl<'a, T: Copy> Output<'a, T> {
+impl<'a, T: Copy + bytemuck::Zeroable> Output<'a, T> {
     pub fn new(buffer: &'a mut [T]) -> Self {
         Self { start: buffer.as_mut_ptr(), len: buffer.len(), buffer: PhantomData }
     }
@@ -70,11 +70,12 @@ impl<'a, T: Copy> Output<'a, T> {
     ///
     /// # Safety
     /// `fill` must write every slot.
-    pub unsafe fn build(len: usize, fill: impl FnOnce(Output<'_, T>)) -> Vec<T> {
-        let mut buffer = Vec::with_capacity(len);
-        fill(Output { start: buffer.as_mut_ptr(), len, buffer: PhantomData });
+    pub unsafe fn build(len: usize, fill: impl FnOnce(Output<'_, T>)) -> Values<T> {
+        let mut buffer = Values::with_room(len);
+let block = &mut buffer.block;
+        fill(Output { start: block.spare_capacity_mut()[..len].as_mut_ptr().cast(), len, buffer: PhantomData });
         // SAFETY: the caller promises that all `len` slots are written.
-        unsafe { buffer.set_len(len) };
+        unsafe { block.set_len(block.len() + len) };
         buffer
     }
 
@@ -101,11 +102,11 @@ impl<'a, T: Copy> Output<'a, T> {
 ///
 /// # Safety
 /// `fill` must write all of the destination that it is given.
-pub unsafe fn build_in_pieces<T: Copy + Send>(
+pub unsafe fn build_in_pieces<T: Copy + Send + bytemuck::Zeroable>(
     len: usize,
     unit: usize,
     fill: impl Fn(Range<usize>, Dest<'_, T>) + Sync,
-) -> Vec<T> {
+) -> Values<T> {
     let pieces = pool::Pieces::new(len, unit);
     // SAFETY: the pieces are disjoint and cover the vector, and the caller fills each.
     unsafe {

@@ -15,7 +15,7 @@ use crate::tile::{Scratch, Slots, Tile};
 use crate::{convert, pool};
 
 /// The row-major codes of `expr` under `grid`, whose layout has the shape of the result.
-pub fn quantize(expr: Expr<Input<'_>>, mode: Mode, grid: &Grid<&[i8], &[f32]>) -> Vec<i8> {
+pub fn quantize(expr: Expr<Input<'_>>, mode: Mode, grid: &Grid<&[i8], &[f32]>) -> crate::Values<i8> {
     Source::with(expr, &mut grid.layout.clone(), |source, layout| {
         let grid = Grid { layout: layout.clone(), ..*grid };
         // SAFETY: the tiles cover the piece, and `convert::quantize` fills each.
@@ -98,8 +98,21 @@ fn widen<S: Simd>(s: S, values: &[f32], slots: Slots, extents: &mut [Extent]) {
             *extent = extent.with(value);
         }
     } else {
-        for (run, slot) in slots.runs() {
-            extents[slot] = extents[slot].union(convert::extent(s, &values[run]));
+        let (mut runs, mut measured, mut slot) = (slots.runs(), convert::Extents::new(s), slots.first);
+        loop {
+            let mut count = 0;
+            for (run, _) in runs.by_ref().take(LANES) {
+                measured.measure(s, count, &values[run], |x| x);
+                count += 1;
+            }
+            if count == 0 {
+                return;
+            }
+            let (lows, highs) = measured.totals(s);
+            for ((extent, low), high) in extents[slot..][..count].iter_mut().zip(lows).zip(highs) {
+                *extent = extent.union(Extent { low, high });
+            }
+            slot += count;
         }
     }
 }

@@ -1,38 +1,49 @@
 //! Transposes small squares in registers.
 
+use bytemuck::cast;
 use qtensor_core::Layout;
 
 use crate::simd::{LANES, Simd};
 
-/// The side of the squares that a transposing copy moves.
-pub const SIDE: usize = 8;
-
 /// For a layout that is read across its rows, the axis along which its slots are neighbours.
 pub fn dense_axis(layout: &Layout) -> Option<usize> {
+    const LEAST: usize = 8;
     let inner = layout.inner();
-    if inner.len < SIDE || inner.block != 1 || inner.stride.unsigned_abs() < SIDE {
+    if inner.len < LEAST || inner.block != 1 || inner.stride.unsigned_abs() < LEAST {
         return None;
     }
-    layout.axes.iter().position(|axis| axis.len >= SIDE && axis.is_dense())
+    layout.axes.iter().position(|axis| axis.len >= LEAST && axis.is_dense())
 }
 
-#[inline(always)]
-pub fn square<T: bytemuck::Pod>(rows: [[T; SIDE]; SIDE]) -> [[T; SIDE]; SIDE] {
-    let Ok(words) = bytemuck::try_cast::<_, [u64; SIDE]>(rows) else {
-        return std::array::from_fn(|row| std::array::from_fn(|column| rows[column][row]));
-    };
-    // Bytes: swap the off-diagonal blocks of size 1, 2 and 4, a whole row at a time.
-    let mut words = words.map(u64::from_le);
-    for (size, mask) in [(1, 0x00ff_00ff_00ff_00ff), (2, 0x0000_ffff_0000_ffff), (4, 0xffff_ffff)] {
-        for row in 0..SIDE {
-            if row & size == 0 {
-                let moved = ((words[row] >> (8 * size)) ^ words[row + size]) & mask;
-                words[row + size] ^= moved;
-                words[row] ^= moved << (8 * size);
-            }
-        }
+/// What a copy can move: `i8` or `f32`.
+pub trait Element: bytemuck::Pod + Send + Sync + Words {}
+impl Element for i8 {}
+impl Element for f32 {}
+
+pub trait Words: Sized {
+    /// A vector whose lane `i` holds element `i` of as many lines as fit in a word.
+    fn words<'a, S: Simd>(s: S, line: impl Fn(usize) -> &'a [Self]) -> S::F
+    where
+        Self: 'a;
+}
+
+impl Words for f32 {
+    #[inline(always)]
+    fn words<'a, S: Simd>(s: S, line: impl Fn(usize) -> &'a [f32]) -> S::F {
+        s.load(line(0))
     }
-    bytemuck::cast(words.map(u64::to_le))
+}
+
+impl Words for i8 {
+    #[inline(always)]
+    fn words<'a, S: Simd>(s: S, line: impl Fn(usize) -> &'a [i8]) -> S::F {
+        let mut words = s.splat_i(0);
+        for byte in 0..4 {
+            let bytes = s.and(s.load_bytes(line(byte)), s.splat_i(0xff));
+            words = s.add_i(words, s.shift_left(bytes, s.splat_i(8 * byte as i32)));
+        }
+        cast(words)
+    }
 }
 
 /// Transposes 16 x 16 words by four perfect shuffles.

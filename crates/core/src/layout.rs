@@ -84,12 +84,20 @@ impl Axis {
 }
 
 /// Where each position of a tensor lives in a buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The axes, outermost first.
     pub axes: SmallVec<[Axis; 4]>,
     /// The slot of the first position.
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    // Every op clones several layouts, and the derived clone goes axis by axis.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { axes: SmallVec::from_slice(&self.axes), offset: self.offset }
+    }
 }
 
 impl Layout {
@@ -110,6 +118,7 @@ impl Layout {
     }
 
     /// One slot for all positions.
+    #[inline]
     pub fn shared(shape: &[usize]) -> Self {
         Self { axes: shape.iter().map(|&len| Axis::shared(len)).collect(), offset: 0 }
     }
@@ -125,6 +134,7 @@ impl Layout {
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.axes.len()
     }
@@ -135,11 +145,13 @@ impl Layout {
     }
 
     /// The number of positions.
+    #[inline]
     pub fn len(&self) -> usize {
         self.axes.iter().map(|axis| axis.len).product()
     }
 
     /// Whether there are no positions.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -82,17 +82,22 @@ impl Layout {
         layout
     }
 
-    /// Broadcast to `shape`, which may add leading axes. Axes that change must be shared.
-    pub fn expanded(&self, shape: &[usize]) -> Self {
-        let mut layout = Self { offset: self.offset, ..Self::shared(shape) };
-        for (new, old) in layout.axes.iter_mut().rev().zip(self.axes.iter().rev()) {
-            assert!(
-                old.len == new.len || old.is_shared(),
-                "cannot broadcast shape {:?} to {shape:?}",
-                self.shape()
-            );
-            *new = Axis::new(new.len, old.block, old.stride);
+    /// Broadcasts to `shape`, which may add leading axes. Axes that change must be shared.
+    #[inline]
+    pub fn expand(&mut self, shape: &[usize]) {
+        while self.rank() < shape.len() {
+            self.axes.insert(0, Axis::shared(1));
         }
+        for (axis, &len) in self.axes.iter_mut().zip(shape) {
+            assert!(axis.len == len || axis.is_shared(), "cannot broadcast an axis of size {} to {len}", axis.len);
+            axis.len = len;
+        }
+    }
+
+    /// A copy that is [expanded](Self::expand).
+    pub fn expanded(&self, shape: &[usize]) -> Self {
+        let mut layout = self.clone();
+        layout.expand(shape);
         layout
     }
 

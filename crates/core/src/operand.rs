@@ -110,7 +110,7 @@ impl<C, F> Expr<Operand<C, F>> {
         let shape = output.shape();
         let mut layouts = SmallVec::<[_; 5]>::new();
         for layout in self.operands_mut().flat_map(Operand::layouts_mut) {
-            *layout = layout.expanded(&shape);
+            layout.expand(&shape);
             layouts.push(layout);
         }
         layouts.push(output);

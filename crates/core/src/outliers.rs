@@ -22,9 +22,9 @@ pub fn level_size(magnitude: f32) -> f32 {
 /// have this sum of squares.
 #[inline(always)]
 pub fn limit(level_size: f32, sum_of_squares: u64, len: usize) -> f32 {
-    // At most 16 * 256^2, where f32 holds the integer and its root exactly enough to floor it.
-    let squared = (RATIO_SQUARED * sum_of_squares / len.max(1) as u64) as u32;
-    ((squared as f32).sqrt().floor() + 1.0) * level_size
+    // The quotient is at most 16 * 256^2, so its floor and that of its root are exact as floats.
+    let squared = ((RATIO_SQUARED * sum_of_squares) as f64 / len.max(1) as f64).floor() as f32;
+    (squared.sqrt().floor() + 1.0) * level_size
 }
 
 /// The values that a row stands for once it is rounded. A row that is not finite becomes NaN.

@@ -19,7 +19,7 @@ fn element<T: Copy>(view: &View<&[T]>, index: usize) -> T {
 /// The values of `expr` at each position of `shape`, in row-major order.
 pub fn evaluate(expr: Expr<Input<'_>>, shape: &[usize]) -> Vec<f32> {
     let expr = expr.map(|mut operand| {
-        operand.layouts_mut().for_each(|layout| *layout = layout.expanded(shape));
+        operand.layouts_mut().for_each(|layout| layout.expand(shape));
         operand
     });
     let read = |operand: &Input<'_>, index| match operand {

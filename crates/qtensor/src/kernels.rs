@@ -62,6 +62,9 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
     /// Says which kernels run, for reports.
     fn name(device: &Device<Self>) -> String;
 
+    /// Frees any memory that the kernels keep for reuse.
+    fn release_memory() {}
+
     /// The elements of a float tensor, without a copy where possible.
     fn view(tensor: Dense<Self>) -> View<Self::Floats>;
 

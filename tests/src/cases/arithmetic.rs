@@ -50,8 +50,7 @@ fn unary_functions<B: QBackend>(mode: Mode, grain: Grain) {
         apply!(|q| -q),
         apply!(|q| q.abs()),
         apply!(|q| q.sign()),
-        // burn-flex's own `recip` is an approximation.
-        Pair { ours: q.ours.clone().recip(), float: q.float.ones_like() / q.float.clone() },
+        apply!(|q| q.recip()),
         apply!(|q| q.round()),
         apply!(|q| q.floor()),
         apply!(|q| q.ceil()),

@@ -41,6 +41,17 @@ pub struct FloatRows<'a> {
     pub depth: usize,
 }
 
+impl<'a> FloatRows<'a> {
+    pub fn dense(values: &'a [f32], depth: usize) -> Self {
+        Self { values, pitch: depth, count: values.len() / depth, depth }
+    }
+
+    #[inline(always)]
+    pub fn row(self, row: usize) -> &'a [f32] {
+        &self.values[row * self.pitch..][..self.depth]
+    }
+}
+
 #[inline(always)]
 pub fn multiply<S: Simd>(
     s: S,

@@ -20,6 +20,7 @@ use self::packed::Segment;
 use self::rows::Rows;
 use self::sweep::{Block, STRIP, sweep};
 use crate::elementwise::write_operand;
+use crate::Values;
 use crate::isa::dispatch;
 use crate::output::{Dest, Output};
 use crate::simd::LANES;
@@ -36,7 +37,7 @@ pub fn matmul(
     rhs: Int8<&Buffer, &[f32]>,
     bias: Option<&[f32]>,
     shape: &[usize],
-) -> Vec<f32> {
+) -> Values<f32> {
     let depth = rhs.codes.layout.axes[shape.len() - 2].len;
     let zero_points = plain_grid(rhs.grid.map(|&it| it.clone(), |_| ())).zero_points;
     let zero_points = zero_points.as_ref().map(|all| &all[..]);
@@ -56,7 +57,7 @@ pub fn matmul(
         }
         let packed = rhs.codes.buffer.packed(&codes, lhs_axis, rhs_axis);
         let spread = (!grid.layout.inner().is_dense()).then(|| per_column(&grid));
-        let grid = spread.as_ref().map_or(grid, |grid| grid.map(Vec::as_slice, Vec::as_slice));
+        let grid = spread.as_ref().map_or(grid, |grid| grid.map(|it| &it[..], |it| &it[..]));
         if is_integer {
             product.in_integers(&packed, &grid);
         } else {
@@ -66,7 +67,7 @@ pub fn matmul(
 }
 
 /// `lhs @ rhs` in f32. Both sides have the leading axes of `shape`, the shape of the result.
-pub fn matmul_float(lhs: View<&[f32]>, rhs: View<&[f32]>, shape: &[usize]) -> Vec<f32> {
+pub fn matmul_float(lhs: View<&[f32]>, rhs: View<&[f32]>, shape: &[usize]) -> Values<f32> {
     let depth = lhs.layout.inner().len;
     let lhs = Lhs { operand: Operand::Float(lhs), round_rows: false };
     each_matrix(lhs, depth, None, shape, |product, batch| {
@@ -76,7 +77,7 @@ pub fn matmul_float(lhs: View<&[f32]>, rhs: View<&[f32]>, shape: &[usize]) -> Ve
 }
 
 /// The same grid, with a slot for each column.
-fn per_column(grid: &Grid<&[i8], &[f32]>) -> Grid<Vec<i8>, Vec<f32>> {
+fn per_column(grid: &Grid<&[i8], &[f32]>) -> Grid<Values<i8>, Values<f32>> {
     let block = [grid.layout.axes[0].run(), 1];
     let source = grid.layout.per_block(&block);
     Grid {
@@ -93,12 +94,12 @@ fn each_matrix(
     bias: Option<&[f32]>,
     shape: &[usize],
     multiply: impl Fn(Product<'_>, usize) + Sync,
-) -> Vec<f32> {
+) -> Values<f32> {
     let (batches, &[rows, columns]) = shape.split_last_chunk().expect("a product has two axes");
     let batches: usize = batches.iter().product();
     let len = batches * rows * columns;
     if len == 0 || depth == 0 {
-        return (0..len).map(|index| bias.map_or(0.0, |bias| bias[index % columns])).collect();
+        return (0..len).map(|index| bias.map_or(0.0, |bias| bias[index % columns])).collect::<Vec<_>>().into();
     }
     let isa = Isa::current();
     let threads = if len * depth.max(64) < LEAST_SHARED_WORK { 1 } else { pool::threads() };
@@ -206,7 +207,7 @@ impl Product<'_> {
             };
         }
         self.copy_rows(rows, scratch);
-        FloatRows { values: scratch, pitch: depth, count, depth }
+        FloatRows::dense(scratch, depth)
     }
 
     fn copy_rows(&self, rows: Range<usize>, floats: &mut Vec<f32>) {
@@ -223,14 +224,12 @@ impl Product<'_> {
         self.each_block(self.depth, |range, panels, block, Workspace { rows, floats, .. }| {
             rows.reset(range.len(), segments);
             dispatch!(self.isa, |s| {
-                for (row, source) in range.clone().enumerate() {
-                    if let Operand::Int8(matrix) = &self.lhs.operand {
+                if let Operand::Int8(matrix) = &self.lhs.operand {
+                    for (row, source) in range.clone().enumerate() {
                         rows.add_codes(row, matrix, source, segments);
-                    } else {
-                        let values =
-                            &self.float_rows(source..source + 1, floats).values[..self.depth];
-                        rows.add_floats(s, row, values, segments);
                     }
+                } else {
+                    rows.add_floats(s, self.float_rows(range.clone(), floats), segments);
                 }
                 if grid.zero_points.is_some() {
                     rows.find_sums(segments);
@@ -248,15 +247,10 @@ impl Product<'_> {
                 self.copy_rows(range.clone(), floats);
                 for row in floats.chunks_mut(self.depth) {
                     rows.reset(1, &segments);
-                    dispatch!(self.isa, |s| rows.add_floats(s, 0, row, &segments));
+                    dispatch!(self.isa, |s| rows.add_floats(s, FloatRows::dense(row, self.depth), &segments));
                     rows.values(row, &segments);
                 }
-                FloatRows {
-                    values: floats,
-                    pitch: self.depth,
-                    count: range.len(),
-                    depth: self.depth,
-                }
+                FloatRows::dense(floats, self.depth)
             } else {
                 self.float_rows(range, floats)
             };

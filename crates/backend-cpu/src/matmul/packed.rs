@@ -12,6 +12,7 @@ use qtensor_core::View;
 
 use crate::isa::dispatch;
 use crate::simd::{LANES, Simd};
+use crate::transpose::Words;
 use crate::{Isa, pool, transpose};
 
 /// The rows in a group.
@@ -139,13 +140,7 @@ fn fill<S: Simd>(s: S, codes: &View<&[i8]>, rows: Range<usize>, left: usize, gro
     let mut done = 0;
     if across.is_dense() {
         for group in &mut groups[..rows.len() / DEPTH] {
-            let mut words = s.splat_i(0);
-            for row in 0..DEPTH {
-                let bytes = s.load_bytes(&codes.buffer[slot(done + row, 0)..][..width]);
-                let placed = s.shift_left(s.and(bytes, s.splat_i(0xff)), s.splat_i(8 * row as i32));
-                words = s.add_i(words, placed);
-            }
-            *group = cast(words);
+            *group = cast(i8::words(s, #[inline(always)] |row| &codes.buffer[slot(done + row, 0)..][..width]));
             done += DEPTH;
         }
     } else if down.is_dense() {

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use qtensor_core::{Int8, Mode, Params, outliers};
+use qtensor_core::{Extent, Int8, Mode, Params, outliers};
 
+use super::float::FloatRows;
 use super::packed::{DEPTH, Segment};
-use crate::convert::{Extents, extent};
+use crate::convert::Extents;
 use crate::output::Dest;
-use crate::simd::{LANES, Simd, reduce, vectors};
+use crate::simd::{LANES, Reduce, Simd, vectors};
 use crate::tile::Tile;
 
 /// One row within one segment.
@@ -40,7 +41,7 @@ pub struct Rows {
     pub pieces: Vec<Piece>,
     pub outliers: Vec<Outlier>,
     /// For the row at hand, a bit for each outlier.
-    marks: Vec<u16>,
+    marks: Vec<u64>,
 }
 
 impl Rows {
@@ -58,36 +59,70 @@ impl Rows {
         start..start + segment.rows.len()
     }
 
-    /// Rounds `values` by the rule in [`outliers`], as row number `row`.
+    /// Rounds `floats` by the rule in [`outliers`].
     #[inline(always)]
-    pub fn add_floats<S: Simd>(&mut self, s: S, row: usize, values: &[f32], segments: &[Segment]) {
-        let (limit, params) = fit(s, values);
+    pub fn add_floats<S: Simd>(&mut self, s: S, floats: FloatRows<'_>, segments: &[Segment]) {
+        // Rows go in groups that stay in the first-level cache over the passes, and that share the
+        // slow steps between them.
+        let group = ((32 << 10) / (size_of::<f32>() * floats.depth)).clamp(1, LANES);
+        for first in (0..floats.count).step_by(group) {
+            let rows = first..floats.count.min(first + group);
+            let (limits, scales, zero_points) = fit(s, floats, rows.clone());
+            for (lane, row) in rows.enumerate() {
+                let params = Params { scale: scales[lane], zero_point: zero_points[lane] };
+                self.add_row(s, row, floats.row(row), limits[lane], params, segments);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_row<S: Simd>(&mut self, s: S, row: usize, values: &[f32], limit: f32, params: Params, segments: &[Segment]) {
         let (limit, scale) = (s.splat(limit), s.splat(params.scale));
         let zero_point = i32::from(params.zero_point) + 128;
+        let top = s.splat((255 - zero_point) as f32);
         for segment in segments {
             let values = &values[segment.rows.clone()];
             let place = self.place(row, segment);
             let mut bytes = Dest::new(&mut cast_slice_mut(&mut self.words)[place]);
-            self.marks.clear();
-            self.marks.resize(values.len().div_ceil(4 * LANES) * 4, 0);
-            vectors!(values.len(), |lanes| {
-                let x = s.load(&values[lanes()]);
-                self.marks[lanes().start / LANES] = s.greater_bits(s.abs(x), limit) as u16;
-                // The zero point is rounded too, so only the top of the range can pass its code.
-                let steps = s.div(s.keep_if_le(s.abs(x), limit, x), scale);
-                let steps = s.min(steps, s.splat((255 - zero_point) as f32));
-                s.store_bytes(bytes.part(lanes()), s.add_i(s.round(steps), s.splat_i(zero_point)));
-            });
             let first = self.outliers.len();
-            for (word, marks) in self.marks.as_chunks::<4>().0.iter().enumerate() {
-                let mut marks =
-                    marks.iter().rev().fold(0, |all, &next| all << LANES | u64::from(next));
-                while marks != 0 {
-                    let index = word * 4 * LANES + marks.trailing_zeros() as usize;
-                    self.outliers.push(Outlier { index: index as u32, value: values[index] });
-                    marks &= marks - 1;
+            let chunks = values.chunks(u64::BITS as usize);
+            self.marks.resize(chunks.len(), 0);
+            for ((chunk, values), marks) in chunks.enumerate().zip(&mut self.marks) {
+                let mut bytes = bytes.part(chunk * 64..chunk * 64 + values.len());
+                let mut found = 0;
+                macro_rules! round {
+                    ($len:expr) => {
+                        vectors!($len, |lanes| {
+                            let x = s.load(&values[lanes()]);
+                            found |= u64::from(s.greater_bits(s.abs(x), limit)) << lanes().start;
+                            // The zero point was rounded too, so only the top of the range can pass its code.
+                            let steps = s.min(s.div(s.keep_if_le(s.abs(x), limit, x), scale), top);
+                            s.store_bytes(bytes.part(lanes()), s.add_i(s.round(steps), s.splat_i(zero_point)));
+                        })
+                    };
+                }
+                if values.len() == 64 { round!(64) } else { round!(values.len()) }
+                *marks = found;
+            }
+            let count: u32 = self.marks.iter().map(|marks| marks.count_ones()).sum();
+            self.outliers.resize(first + count as usize + 2, Outlier { index: 0, value: 0.0 });
+            let mut end = first;
+            for (chunk, &(mut marks)) in self.marks.iter().enumerate() {
+                // Two are always written and perhaps not kept, which saves a branch that the
+                // processor could not predict.
+                loop {
+                    for _ in 0..2 {
+                        let index = (chunk * 64 + marks.trailing_zeros() as usize).min(values.len() - 1);
+                        self.outliers[end] = Outlier { index: index as u32, value: values[index] };
+                        end += usize::from(marks != 0);
+                        marks &= marks.wrapping_sub(1);
+                    }
+                    if marks == 0 {
+                        break;
+                    }
                 }
             }
+            self.outliers.truncate(end);
             let outliers = first..self.outliers.len();
             self.pieces.push(Piece { scale: params.scale, zero_point, sum: 0, outliers });
         }
@@ -144,30 +179,54 @@ impl Rows {
     }
 }
 
-/// The magnitude above which a value of this row is an outlier, and the parameters of the others.
+/// For each of up to 16 rows: the magnitude above which a value is an outlier, and the scale and
+/// zero point of the other values.
 #[inline(always)]
-fn fit<S: Simd>(s: S, values: &[f32]) -> (f32, Params) {
-    let whole = extent(s, values);
-    if !whole.magnitude().is_finite() {
-        return (f32::INFINITY, Params::covering(Mode::Affine, whole));
+fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>) -> ([f32; LANES], [f32; LANES], [i8; LANES]) {
+    let mut extents = Extents::new(s);
+    for (lane, row) in rows.clone().enumerate() {
+        extents.measure(s, lane, floats.row(row), |x| x);
     }
-    let size = outliers::level_size(whole.magnitude());
-    let per_level = s.splat(1.0 / size);
-    let mut squares = 0;
+    let (lows, highs) = extents.totals(s);
+    let (mut magnitudes, mut sizes, mut per_level) = ([0.0; LANES], [0.0; LANES], [0.0; LANES]);
+    for lane in 0..LANES {
+        magnitudes[lane] = Extent { low: lows[lane], high: highs[lane] }.magnitude();
+        sizes[lane] = outliers::level_size(magnitudes[lane]);
+        per_level[lane] = 1.0 / sizes[lane];
+    }
+
+    let mut squares = [0; LANES];
     // 2^14 squares of at most 2^16 cannot overflow.
-    for values in values.chunks(1 << 14) {
-        let mut sum = s.splat_i(0);
-        vectors!(values.len(), |lanes| {
-            let level = s.round(s.mul(s.load(&values[lanes()]), per_level));
-            sum = s.add_i(sum, s.mul_i(level, level));
-        });
-        squares += u64::from(reduce(sum, u32::wrapping_add));
+    for start in (0..floats.depth).step_by(1 << 14) {
+        let mut sums = [s.splat_i(0); LANES];
+        for (lane, row) in rows.clone().enumerate() {
+            let values = &floats.row(row)[start..floats.depth.min(start + (1 << 14))];
+            let mut sum = s.splat_i(0);
+            vectors!(values.len(), |lanes| {
+                let level = s.round(s.mul(s.load(&values[lanes()]), s.splat(per_level[lane])));
+                sum = s.add_i(sum, s.mul_i(level, level));
+            });
+            sums[lane] = sum;
+        }
+        let sums: [u32; LANES] = Reduce::IntSum.each(s, &sums);
+        (0..LANES).for_each(|lane| squares[lane] += u64::from(sums[lane]));
     }
-    let limit = outliers::limit(size, squares, values.len());
-    let mut inliers = Extents::new(s);
-    vectors!(values.len(), |lanes| {
-        let x = s.load(&values[lanes()]);
-        inliers.add(s, s.keep_if_le(s.abs(x), s.splat(limit), x));
-    });
-    (limit, Params::covering(Mode::Affine, inliers.total()))
+    let mut limits = [0.0; LANES];
+    for lane in 0..LANES {
+        limits[lane] = outliers::limit(sizes[lane], squares[lane], floats.depth);
+    }
+
+    for (lane, row) in rows.enumerate() {
+        let limit = s.splat(limits[lane]);
+        extents.measure(s, lane, floats.row(row), #[inline(always)] |x| s.keep_if_le(s.abs(x), limit, x));
+    }
+    let (lows, highs) = extents.totals(s);
+    let (mut scales, mut zero_points) = ([0.0; LANES], [0; LANES]);
+    for lane in 0..LANES {
+        let params = Params::covering(Mode::Affine, Extent { low: lows[lane], high: highs[lane] });
+        let is_finite = magnitudes[lane].is_finite();
+        limits[lane] = if is_finite { limits[lane] } else { f32::INFINITY };
+        (scales[lane], zero_points[lane]) = (if is_finite { params.scale } else { f32::NAN }, params.zero_point);
+    }
+    (limits, scales, zero_points)
 }

@@ -33,7 +33,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline]
     fn new() -> Option<Self> {
         let supported = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("fma") && super::has_bit_instructions()
             && (!VNNI || is_x86_feature_detected!("avxvnni"));
         supported.then_some(Self(()))
     }
@@ -41,12 +41,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma,avxvnni")]
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt,avxvnni")]
         fn with_vnni<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
         #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt")]
         fn without_vnni<T>(work: impl FnOnce() -> T) -> T {
             work()
         }

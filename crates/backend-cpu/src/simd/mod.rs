@@ -160,6 +160,12 @@ pub trait Simd: Copy {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_bit_instructions() -> bool {
+    is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt")
+}
+
 #[inline(always)]
 fn padded<T: Copy + Default>(values: &[T]) -> [T; LANES] {
     let mut lanes = [T::default(); LANES];
@@ -167,14 +173,49 @@ fn padded<T: Copy + Default>(values: &[T]) -> [T; LANES] {
     lanes
 }
 
-/// Combines the 16 lanes of a vector pairwise, in the same order on every instruction set.
-#[inline(always)]
-pub fn reduce<V: Pod, T: Pod>(vector: V, combine: impl Fn(T, T) -> T) -> T {
-    let mut lanes: [T; LANES] = cast(vector);
-    for width in [8, 4, 2, 1] {
-        for lane in 0..width {
-            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+/// A way to combine lanes. Each reduction goes in the same order on every instruction set.
+#[derive(Clone, Copy)]
+pub enum Reduce {
+    Sum,
+    Max,
+    IntSum,
+    IntMax,
+    UnsignedMax,
+}
+
+impl Reduce {
+    /// Combines lanes `i` and `i + 8` of `a` into the even lanes, and those of `b` into the odd.
+    #[inline(always)]
+    fn halve<S: Simd>(self, s: S, a: S::F, b: S::F) -> S::F {
+        let [low, high] = s.interleave(a, b);
+        match self {
+            Self::Sum => s.add(low, high),
+            Self::Max => s.max(low, high),
+            Self::IntSum => cast(s.add_i(cast(low), cast(high))),
+            Self::IntMax => cast(s.max_i(cast(low), cast(high))),
+            Self::UnsignedMax => cast(s.max_u(cast(low), cast(high))),
         }
     }
-    lanes[0]
+
+    /// The result for one vector.
+    #[inline(always)]
+    pub fn one<S: Simd, V: Pod, T: Pod>(self, s: S, vector: V) -> T {
+        let mut vector = cast(vector);
+        for _ in 0..4 {
+            vector = self.halve(s, vector, vector);
+        }
+        cast::<_, [T; LANES]>(vector)[0]
+    }
+
+    /// The result for each of 16 vectors, in a quarter of the time of one after another.
+    #[inline(always)]
+    pub fn each<S: Simd, V: Pod, T: Pod>(self, s: S, vectors: &[V; LANES]) -> [T; LANES] {
+        let mut rows: [S::F; LANES] = cast(*vectors);
+        for half in [8, 4, 2, 1] {
+            for row in 0..half {
+                rows[row] = self.halve(s, rows[row], rows[row + half]);
+            }
+        }
+        cast(rows[0])
+    }
 }

@@ -15,6 +15,13 @@ use crate::kernels::{Device, Kernels};
 use crate::quantized::{Float, Plan, Quantized, Term};
 
 macro_rules! plan {
+    (Power, $lhs:ident, $rhs:ident: Scalar) => {
+        // This is how burn squares, and a square is exact.
+        Plan::new(match $rhs.elem() {
+            2.0 => Expr::Unary(Unary::Square, Term::Tensor(&$lhs)),
+            power => Expr::Binary(Binary::Pow, Term::Tensor(&$lhs), Term::Scalar(power)),
+        })
+    };
     ($op:ident, $lhs:ident, $rhs:ident: F) => {
         Plan::new(Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Tensor(&$rhs)))
     };
@@ -92,8 +99,8 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         float_div(F) => Div,
         float_div_scalar(Scalar) => Div,
         float_powf(F) => Pow,
-        float_powf_scalar(Scalar) => Pow,
-        float_powi_scalar(Scalar) => Pow,
+        float_powf_scalar(Scalar) => Power,
+        float_powi_scalar(Scalar) => Power,
         float_clamp_min(Scalar) => AtLeast,
         float_clamp_max(Scalar) => AtMost,
     }

@@ -84,10 +84,14 @@ impl<K: Kernels> BackendTypes for Int8Backend<K> {
 impl<K: Kernels> Backend for Int8Backend<K> {
     forward! {
         ad_enabled(device: Device) -> bool;
-        memory_cleanup(device: Device) -> ();
         seed(device: Device, seed: u64) -> ();
         sync(device: Device) -> (Result<(), ExecutionError>);
         device_count(type_id: u16) -> usize;
+    }
+
+    fn memory_cleanup(device: &Device<K>) {
+        K::release_memory();
+        K::Inner::memory_cleanup(device);
     }
 
     fn name(device: &Device<K>) -> String {

@@ -1,17 +1,26 @@
 //! Backends whose tensors live in host memory, where the kernels can read them in place.
 
+use std::sync::Arc;
+
 use burn_backend::tensor::{FloatTensor, IntTensor};
-use burn_backend::{Backend, TensorData};
+use burn_backend::{Backend, Bytes, DType, Shape, TensorData};
 use burn_flex::Flex;
+use qtensor_backend_cpu::Values;
 use qtensor_core::{Layout, View};
 
 /// A backend that [`CpuKernels`](super::CpuKernels) can wrap.
 pub trait Host: Backend {
-    /// An f32 tensor with the same values, and where they lie in its [`memory`](Self::memory).
-    fn view(tensor: FloatTensor<Self>) -> View<FloatTensor<Self>>;
+    /// Keeps a tensor's values alive.
+    type Memory: Clone + std::fmt::Debug + Send + Sync;
 
-    /// The storage of a tensor that [`view`](Self::view) gave.
-    fn memory(tensor: &FloatTensor<Self>) -> &[f32];
+    /// The values of an f32 tensor.
+    fn view(tensor: &FloatTensor<Self>) -> View<Self::Memory>;
+
+    /// A row-major tensor that takes over `values`.
+    fn tensor(values: Values<f32>, shape: Shape) -> FloatTensor<Self>;
+
+    /// All the slots of `memory`.
+    fn slots(memory: &Self::Memory) -> &[f32];
 
     /// The values of an int tensor.
     fn indices(tensor: IntTensor<Self>) -> TensorData {
@@ -21,54 +30,45 @@ pub trait Host: Backend {
 }
 
 impl Host for Flex {
-    fn view(tensor: FloatTensor<Self>) -> View<FloatTensor<Self>> {
+    type Memory = Arc<Bytes>;
+
+    fn view(tensor: &FloatTensor<Self>) -> View<Arc<Bytes>> {
         let theirs = tensor.layout();
-        let layout = Layout::strided(
-            theirs.shape(),
-            theirs.strides().iter().copied(),
-            theirs.start_offset(),
-        );
-        View { buffer: tensor, layout }
+        let layout = Layout::strided(theirs.shape(), theirs.strides().iter().copied(), theirs.start_offset());
+        View { buffer: tensor.data_arc(), layout }
     }
 
-    fn memory(tensor: &FloatTensor<Self>) -> &[f32] {
+    fn tensor(values: Values<f32>, shape: Shape) -> FloatTensor<Self> {
+        burn_flex::FlexTensor::new(super::lend::lend(values), burn_flex::Layout::contiguous(shape), DType::F32)
+    }
+
+    fn slots(memory: &Arc<Bytes>) -> &[f32] {
         // An empty tensor's pointer need not be aligned.
-        if tensor.bytes().is_empty() { &[] } else { tensor.storage() }
+        if memory.is_empty() { &[] } else { bytemuck::cast_slice(memory) }
     }
 }
 
 #[cfg(feature = "ndarray")]
-mod ndarray_backend {
-    use burn_ndarray::{NdArray, NdArrayTensor};
-    use ndarray::ArrayViewD;
+impl Host for burn_ndarray::NdArray {
+    type Memory = burn_ndarray::SharedArray<f32>;
 
-    use super::*;
-
-    fn array(tensor: &NdArrayTensor) -> ArrayViewD<'_, f32> {
-        let NdArrayTensor::F32(storage) = tensor else {
-            unreachable!("kernels are only given f32")
-        };
-        storage.view()
+    fn view(tensor: &FloatTensor<Self>) -> View<Self::Memory> {
+        let burn_ndarray::NdArrayTensor::F32(storage) = tensor.clone() else { unreachable!("kernels are only given f32") };
+        let mut array = storage.into_shared();
+        // ndarray only shows its memory if the array has no gaps.
+        if array.as_slice_memory_order().is_none() || array.strides().iter().any(|&it| it < 0) {
+            array = array.as_standard_layout().into_owned().into_shared();
+        }
+        View { layout: Layout::strided(array.shape(), array.strides().iter().copied(), 0), buffer: array }
     }
 
-    impl Host for NdArray {
-        fn view(tensor: NdArrayTensor) -> View<NdArrayTensor> {
-            let values = array(&tensor);
-            // ndarray only shows its memory if the array has no gaps.
-            if values.to_slice_memory_order().is_none() || values.strides().iter().any(|&it| it < 0)
-            {
-                let layout = Layout::contiguous(values.shape());
-                return View {
-                    buffer: values.as_standard_layout().into_owned().into_shared().into(),
-                    layout,
-                };
-            }
-            let layout = Layout::strided(values.shape(), values.strides().iter().copied(), 0);
-            View { buffer: tensor, layout }
-        }
+    fn tensor(values: Values<f32>, shape: Shape) -> FloatTensor<Self> {
+        let (block, start) = values.into_block();
+        let values = ndarray::Array1::from_vec(block).slice_axis_move(ndarray::Axis(0), (start..).into());
+        values.into_shape_with_order(&shape[..]).expect("the values fill the shape").into_shared().into()
+    }
 
-        fn memory(tensor: &NdArrayTensor) -> &[f32] {
-            array(tensor).to_slice_memory_order().expect("`view` leaves no gaps")
-        }
+    fn slots(memory: &Self::Memory) -> &[f32] {
+        memory.as_slice_memory_order().expect("`view` leaves no gaps")
     }
 }

@@ -1,6 +1,7 @@
 //! The CPU backends: the SIMD kernels, joined to a backend that keeps its tensors in host memory.
 
 mod host;
+mod lend;
 mod storage;
 
 use std::marker::PhantomData;
@@ -11,7 +12,7 @@ use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Operand, Ranges, Unary, View};
 
 use self::host::Host;
-use self::storage::{Floats, Plain, dense};
+use self::storage::{Floats, Plain};
 use crate::kernels::{Input, Kernels, Storage, Stored};
 use crate::quantized::broadcast;
 use crate::{Int8Backend, Mode};
@@ -29,9 +30,9 @@ pub struct CpuKernels<B>(PhantomData<B>);
 
 impl<B: Host> CpuKernels<B> {
     /// Runs `kernel` on the row-major values of `tensor`.
-    fn on_rows(tensor: FloatTensor<B>, kernel: impl FnOnce(&[f32]) -> Vec<f32>) -> FloatTensor<B> {
+    fn on_rows(tensor: FloatTensor<B>, kernel: impl FnOnce(&[f32]) -> cpu::Values<f32>) -> FloatTensor<B> {
         let shape = tensor.shape();
-        dense::<B>(Self::with_values(tensor, kernel), shape)
+        B::tensor(Self::with_values(tensor, kernel), shape)
     }
 
     fn with_values<T>(tensor: FloatTensor<B>, read: impl FnOnce(&[f32]) -> T) -> T {
@@ -60,13 +61,17 @@ impl<B: Host> Kernels for CpuKernels<B> {
         format!("{}, {threads} thread{}", Isa::current(), if threads == 1 { "" } else { "s" })
     }
 
+    fn release_memory() {
+        cpu::release_memory();
+    }
+
     fn view(tensor: FloatTensor<B>) -> View<Floats<B>> {
-        let View { buffer, layout } = B::view(tensor);
+        let View { buffer, layout } = B::view(&tensor);
         View { buffer: Floats(buffer), layout }
     }
 
     fn evaluate(expr: Expr<Input<Self>>, shape: Shape, _: &B::Device) -> FloatTensor<B> {
-        dense::<B>(cpu::evaluate(expr.map(Plain::new).as_ref().map(Plain::slices), &shape), shape)
+        B::tensor(cpu::evaluate(expr.map(Plain::new).as_ref().map(Plain::slices), &shape), shape)
     }
 
     fn test(
@@ -76,7 +81,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
         device: &B::Device,
     ) -> BoolTensor<B> {
         let values = cpu::test(expr.map(Plain::new).as_ref().map(Plain::slices), &shape);
-        B::bool_from_data(TensorData::new(values, shape).convert_dtype(dtype.into()), device)
+        B::bool_from_data(TensorData::new(values.into_vec(), shape).convert_dtype(dtype.into()), device)
     }
 
     fn quantize(
@@ -105,7 +110,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
         );
         Int8 {
             codes: View {
-                buffer: Buffer::new(codes),
+                buffer: Buffer::new(codes.into_vec()),
                 layout: Layout::contiguous(&grid.layout.shape()),
             },
             grid,
@@ -127,7 +132,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
             bias.as_ref().map(Floats::slice),
             &shape,
         );
-        dense::<B>(values, shape)
+        B::tensor(values, shape)
     }
 
     fn matmul_float(lhs: FloatTensor<B>, rhs: FloatTensor<B>) -> FloatTensor<B> {
@@ -144,10 +149,10 @@ impl<B: Host> Kernels for CpuKernels<B> {
             let batch = broadcast(lhs_batch, rhs_batch);
             let with = |last: [usize; 2]| batch.iter().copied().chain(last).collect::<Shape>();
             let (mut lhs, mut rhs) = (Self::view(lhs), Self::view(rhs));
-            lhs.layout = lhs.layout.expanded(&with([rows, depth]));
-            rhs.layout = rhs.layout.expanded(&with([depth, columns]));
+            lhs.layout.expand(&with([rows, depth]));
+            rhs.layout.expand(&with([depth, columns]));
             let shape = with([rows, columns]);
-            return dense::<B>(
+            return B::tensor(
                 cpu::matmul_float(lhs.map(Floats::slice), rhs.map(Floats::slice), &shape),
                 shape,
             );
@@ -159,11 +164,11 @@ impl<B: Host> Kernels for CpuKernels<B> {
         if !is_ours(&tensor) {
             return B::float_reshape(tensor, shape);
         }
-        let view = Self::view(tensor);
+        let view = B::view(&tensor);
         if view.layout.is_dense() {
-            B::float_reshape(view.buffer.0, shape)
+            B::float_reshape(tensor, shape)
         } else {
-            dense::<B>(cpu::copy(&view.map(Floats::slice)), shape)
+            B::tensor(cpu::copy(&view.map(B::slots)), shape)
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use burn_backend::tensor::{FloatTensor, IntTensor};
-use burn_backend::{ExecutionError, Shape, TensorData};
-use qtensor_backend_cpu::{self as cpu, Buffer};
+use burn_backend::tensor::IntTensor;
+use burn_backend::{ExecutionError, Shape};
+use qtensor_backend_cpu::{self as cpu, Buffer, Values};
 use qtensor_core::{Int8, Layout, Operand, Part, View};
 
 use super::host::Host;
@@ -12,16 +12,17 @@ use crate::kernels::Storage;
 
 /// The storage of one of `B`'s f32 tensors.
 #[derive(Clone, Debug)]
-pub struct Floats<B: Host>(pub(super) FloatTensor<B>);
+pub struct Floats<B: Host>(pub(super) B::Memory);
 
 impl<B: Host> Floats<B> {
-    pub(super) fn slice(&self) -> &[f32] {
-        B::memory(&self.0)
+    fn new(values: Values<f32>) -> Self {
+        let shape = Shape::new([values.len()]);
+        Self(B::view(&B::tensor(values, shape)).buffer)
     }
-}
 
-pub(super) fn dense<B: Host>(values: Vec<f32>, shape: Shape) -> FloatTensor<B> {
-    B::float_from_data(TensorData::new(values, shape), &Default::default())
+    pub(super) fn slice(&self) -> &[f32] {
+        B::slots(&self.0)
+    }
 }
 
 fn with_indices<B: Host, T>(
@@ -39,24 +40,23 @@ impl<B: Host> Storage<B> for Floats<B> {
     type Element = f32;
 
     fn upload(elements: Vec<f32>, _: &B::Device) -> Self {
-        let shape = Shape::new([elements.len()]);
-        Self(dense::<B>(elements, shape))
+Self::new(elements.into())
     }
 
     fn download(view: &View<Self>) -> Result<Vec<f32>, ExecutionError> {
-        Ok(cpu::copy(&view.map(Self::slice)))
+        Ok(cpu::copy(&view.map(Self::slice)).into_vec())
     }
 
-    fn assemble(len: usize, parts: &[Part<Self>], device: &B::Device) -> Self {
+    fn assemble(len: usize, parts: &[Part<Self>], _: &B::Device) -> Self {
         let parts = parts.iter().map(|part| part.map(Self::slice));
-        Self::upload(cpu::assemble(len, &parts.collect::<Vec<_>>()), device)
+        Self::new(cpu::assemble(len, &parts.collect::<Vec<_>>()))
     }
 
     fn gather(source: View<Self>, axis: usize, indices: IntTensor<B>, shape: &[usize]) -> Self {
         let values = with_indices::<B, _>(indices, shape, |at| {
             cpu::gather(source.map(Self::slice), axis, at)
         });
-        Self::upload(values, &Default::default())
+        Self::new(values)
     }
 
     fn bytes(&self) -> usize {
@@ -80,7 +80,7 @@ impl<B: Host> Storage<B> for Buffer {
     }
 
     fn download(view: &View<Self>) -> Result<Vec<i8>, ExecutionError> {
-        Ok(cpu::copy(&view.buffer.plain(&view.layout).map(bytes)))
+        Ok(cpu::copy(&view.buffer.plain(&view.layout).map(bytes)).into_vec())
     }
 
     fn assemble(len: usize, parts: &[Part<Self>], _: &B::Device) -> Self {
@@ -90,12 +90,12 @@ impl<B: Host> Storage<B> for Buffer {
             .iter()
             .zip(parts)
             .map(|(source, part)| Part { source: source.map(bytes), target: part.target.clone() });
-        Self::new(cpu::assemble(len, &parts.collect::<Vec<_>>()))
+        Self::new(cpu::assemble(len, &parts.collect::<Vec<_>>()).into_vec())
     }
 
     fn gather(source: View<Self>, axis: usize, indices: IntTensor<B>, shape: &[usize]) -> Self {
         Self::new(with_indices::<B, _>(indices, shape, |at| {
-            source.buffer.gather(source.layout, axis, at)
+            source.buffer.gather(source.layout, axis, at).into_vec()
         }))
     }
 

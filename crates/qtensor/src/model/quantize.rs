@@ -7,6 +7,7 @@ use qtensor_core::{Layout, Ranges};
 use super::config::{Choice, Config};
 use super::walk::{self, Site};
 use crate::error::OrPanic;
+use crate::kernels::Kernels;
 use crate::quantized::{Float, Quantized};
 use crate::{Error, QBackend, Result};
 
@@ -27,11 +28,14 @@ use crate::{Error, QBackend, Result};
 pub fn quantize<B: QBackend, M: Module<B>>(module: M, config: &Config) -> Result<M> {
     let mut choices = config.plan(&walk::sites(&module))?.into_iter();
     let mut done = Vec::new();
-    walk::replace(module, |site| {
+    let module = walk::replace(module, |site| {
         let Some(choice) = choices.next().flatten() else { return Ok(None) };
         let weight = quantize_weight(&site, choice)?;
         Ok(Some(share::<B>(site.id, weight, &mut done)?.into()))
-    })
+    });
+    // The float weights have just been dropped, and their memory should really go.
+    B::Kernels::release_memory();
+    module
 }
 
 /// As [`quantize`], but leaves `module` as it is. The two share the parameters that stay in float.

@@ -100,9 +100,9 @@ impl<K: Kernels> Quantized<K> {
         let mut rhs = self.data.clone();
         lhs.operand
             .layouts_mut()
-            .for_each(|layout| *layout = layout.expanded(&with([rows, depth])));
+            .for_each(|layout| layout.expand(&with([rows, depth])));
         for layout in [&mut rhs.codes.layout, &mut rhs.grid.layout] {
-            *layout = layout.expanded(&with([depth, columns]));
+            layout.expand(&with([depth, columns]));
         }
 
         // With one right side for the whole batch, the rows of all the left sides are one matrix.
@@ -132,7 +132,7 @@ impl<K: Kernels> Quantized<K> {
             "qtensor: a bias of size {len} does not fit {columns} outputs"
         );
         let mut view = K::view(cast::<K>(bias, FloatDType::F32));
-        view.layout = view.layout.expanded(&[columns]);
+        view.layout.expand(&[columns]);
         if view.layout.offset == 0 && view.layout.is_dense() {
             view.buffer
         } else {

@@ -122,10 +122,9 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
     }
 
     fn to_float(&self) -> Self {
-        if self.is_int8() {
-            tensor(Float::Dense(primitive(self).dense()))
-        } else {
-            self.clone().dequantize()
+        match primitive(self) {
+            codes @ Float::Quantized(_) => tensor(Float::Dense(codes.dense())),
+            _ => self.clone().dequantize(),
         }
     }
 

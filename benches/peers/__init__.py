@@ -1,0 +1,1 @@
+"""Times qtensor beside its peers, interleaved in one run."""

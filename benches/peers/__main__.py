@@ -1,0 +1,35 @@
+"""Time qtensor beside its peers, interleaved in one run, and print Markdown tables."""
+
+import argparse
+import secrets
+from pathlib import Path
+
+from . import report, timing
+from .suites import SUITES, Setting
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.15, help="of each turn")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(1000), help="of the drawn shapes")
+    parser.add_argument("--target", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+
+    print(f"Seed {args.seed}, {args.rounds} rounds.")
+    for threads in args.threads:
+        worker = timing.Worker(args.target / "release/examples/bench-worker", threads)
+        setting = Setting(worker, threads, args.target / "peers", args.seed)
+        for suite in map(SUITES.__getitem__, args.suites):
+            print(f"\n{suite.__doc__} Threads: {threads}.\n\n{report.HEADER}")
+            outcomes = []
+            for race in suite(setting):
+                outcomes.append(timing.run(race, args.rounds, args.seconds))
+                worker.ask("clear")
+                print(report.row(outcomes[-1]), flush=True)
+            print(report.footer(outcomes))
+
+
+main()

@@ -1,0 +1,218 @@
+//! What can be timed. Everything goes through the public API, with default settings.
+
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use burn::module::Module;
+use burn::nn::LinearConfig;
+use burn::nn::transformer::{TransformerEncoderConfig, TransformerEncoderInput};
+use burn::tensor::backend::Backend;
+use burn::tensor::ops::QuantizedTensor;
+use burn::tensor::quantization::{QTensorPrimitive, QuantLevel, QuantScheme, QuantValue};
+use burn::tensor::{Distribution, Tensor, TensorData, activation};
+use burn_flex::Flex;
+use qtensor::{Config, Cpu, QBackend, QTensorExt};
+use qtensor_models::{BertConfig, Checkpoint, Pretrained};
+use serde::Deserialize;
+
+/// Does some calls, and says how many.
+pub type Work = Box<dyn FnMut() -> usize>;
+
+#[derive(Deserialize)]
+pub struct Case {
+    backend: BackendName,
+    precision: Precision,
+    #[serde(flatten)]
+    task: Task,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BackendName {
+    Cpu,
+    Flex,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Precision {
+    F32,
+    Int8,
+    WeightOnly,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", tag = "task")]
+enum Task {
+    /// `copies` layers in turn, so that enough of them push each other out of the cache.
+    Linear {
+        shape: [usize; 3],
+        copies: usize,
+        input: PathBuf,
+    },
+    Bert {
+        folder: PathBuf,
+        shape: [usize; 2],
+    },
+    /// burn's stock encoder, of MiniLM's size.
+    Encoder {
+        shape: [usize; 2],
+    },
+    Tensor {
+        op: TensorOp,
+        size: usize,
+        block: Option<u8>,
+    },
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum TensorOp {
+    Quantize,
+    Dequantize,
+    TransposedDequantize,
+    Add,
+    Matmul,
+    Exp,
+    Gelu,
+    Softmax,
+    Sum,
+}
+
+/// How one backend quantizes a model and expands a tensor.
+trait Subject: Backend {
+    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M>;
+    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2>;
+}
+
+impl Subject for Cpu {
+    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
+        quantized(model, precision)
+    }
+
+    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
+        tensor.to_float()
+    }
+}
+
+impl Subject for Flex {
+    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
+        anyhow::ensure!(precision == Precision::F32, "models run on plain burn in f32 only");
+        Ok(model)
+    }
+
+    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
+        tensor.dequantize()
+    }
+}
+
+fn quantized<B: QBackend, M: Module<B>>(model: M, precision: Precision) -> Result<M> {
+    Ok(match precision {
+        Precision::F32 => model,
+        Precision::Int8 => qtensor::quantize(model, &Config::default())?,
+        Precision::WeightOnly => qtensor::quantize(model, &Config::default().weight_only())?,
+    })
+}
+
+fn burn_scheme<B: Backend>(block: Option<u8>) -> QuantScheme {
+    let level = block.map_or(QuantLevel::Tensor, |size| QuantLevel::block([size]));
+    QuantizedTensor::<B>::default_scheme().with_value(QuantValue::Q8S).with_level(level)
+}
+
+fn pretrained<C: Pretrained + serde::de::DeserializeOwned, B: Backend>(
+    folder: &Path,
+) -> Result<C::Model<B>> {
+    let config: C = serde_json::from_slice(&std::fs::read(folder.join("config.json"))?)?;
+    Ok(config.load(&Checkpoint::open(&[folder.join("model.safetensors")])?, &Default::default())?)
+}
+
+/// Makes `calls` calls, and then waits for the device.
+fn work<B: Backend, T>(calls: usize, mut call: impl FnMut(usize) -> T + 'static) -> Result<Work> {
+    Ok(Box::new(move || {
+        (0..calls).for_each(|index| drop(black_box(call(index))));
+        B::sync(&Default::default()).expect("the device works");
+        calls
+    }))
+}
+
+fn random<B: Backend, const D: usize>(shape: [usize; D]) -> Tensor<B, D> {
+    Tensor::random(shape, Distribution::Normal(0.0, 1.0), &Default::default())
+}
+
+impl Case {
+    pub fn prepare(self) -> Result<Work> {
+        match self.backend {
+            BackendName::Cpu => self.on::<Cpu>(),
+            BackendName::Flex => self.on::<Flex>(),
+        }
+    }
+
+    fn on<B: Subject>(self) -> Result<Work> {
+        let (device, precision) = (Default::default(), self.precision);
+        match self.task {
+            Task::Linear { shape: [rows, inputs, outputs], copies, input } => {
+                let values = bytemuck::pod_collect_to_vec::<u8, f32>(&std::fs::read(input)?);
+                let x = Tensor::<B, 2>::from_data(TensorData::new(values, [rows, inputs]), &device);
+                let float = LinearConfig::new(inputs, outputs).init::<B>(&device);
+                let weight = float.weight.val();
+                let copy = |index: usize| {
+                    let weight = float.weight.clone().map(|_| weight.clone() * (1 + index) as f32);
+                    B::convert(burn::nn::Linear { weight, ..float.clone() }, precision)
+                };
+                let layers = (0..copies).map(copy).collect::<Result<Vec<_>>>()?;
+                work::<B, _>(copies, move |index| computed(layers[index].forward(x.clone())))
+            }
+            Task::Bert { folder, shape } => {
+                let model = B::convert(pretrained::<BertConfig, B>(&folder)?, precision)?;
+                let tokens =
+                    Tensor::<B, 2>::random(shape, Distribution::Uniform(1000.0, 28000.0), &device)
+                        .int();
+                work::<B, _>(1, move |_| computed(model.forward(tokens.clone(), None)))
+            }
+            Task::Encoder { shape: [batch, tokens] } => {
+                let model = B::convert(
+                    TransformerEncoderConfig::new(384, 1536, 12, 6).init::<B>(&device),
+                    precision,
+                )?;
+                let x = random([batch, tokens, 384]);
+                work::<B, _>(1, move |_| {
+                    computed(model.forward(TransformerEncoderInput::new(x.clone())))
+                })
+            }
+            Task::Tensor { op, size, block } => {
+                tensor_op::<B>(op, size, burn_scheme::<B>(block), precision)
+            }
+        }
+    }
+}
+
+/// The last step of every timed call.
+fn computed<B: Subject, const D: usize>(tensor: Tensor<B, D>) -> Tensor<B, D> {
+    tensor
+}
+
+fn tensor_op<B: Subject>(
+    op: TensorOp,
+    size: usize,
+    scheme: QuantScheme,
+    precision: Precision,
+) -> Result<Work> {
+    let operand = || {
+        let x = random::<B, 2>([size, size]);
+        if precision == Precision::F32 { x } else { x.quantize_dynamic(&scheme) }
+    };
+    let (float, x, y) = (random::<B, 2>([size, size]), operand(), operand());
+    // The clock is too coarse for one small call.
+    work::<B, _>(if size <= 128 { 64 } else { 1 }, move |_| match op {
+        TensorOp::Quantize => float.clone().quantize_dynamic(&scheme),
+        TensorOp::Dequantize => B::expand(x.clone()),
+        TensorOp::TransposedDequantize => B::expand(x.clone().transpose()),
+        TensorOp::Add => computed(x.clone() + y.clone()),
+        TensorOp::Matmul => computed(x.clone().matmul(y.clone())),
+        TensorOp::Exp => computed(x.clone().exp()),
+        TensorOp::Gelu => computed(activation::gelu(x.clone())),
+        TensorOp::Softmax => computed(activation::softmax(x.clone(), 1)),
+        TensorOp::Sum => computed(x.clone().sum_dim(0)),
+    })
+}
