@@ -14,7 +14,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of each turn")
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(1000), help="of the drawn shapes")
+    parser.add_argument(
+        "--seed", type=int, default=secrets.randbelow(1000), help="of the drawn shapes"
+    )
     parser.add_argument("--target", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
 

@@ -35,7 +35,9 @@ def load(model: Path | bytes, threads: int) -> ort.InferenceSession:
 def bound(model: Path | bytes, threads: int, feed: Mapping[str, Array], calls: int = 1) -> Timer:
     """Time a model with its buffers bound once, which is its fastest way to run."""
     runtime = load(model, threads)
-    inputs = {it.name: ort.OrtValue.ortvalue_from_numpy(feed[it.name]) for it in runtime.get_inputs()}
+    inputs = {
+        it.name: ort.OrtValue.ortvalue_from_numpy(feed[it.name]) for it in runtime.get_inputs()
+    }
     outputs = runtime.run_with_ort_values(None, inputs)
     binding = runtime.io_binding()
     for name, value in inputs.items():
@@ -74,7 +76,9 @@ def linear_layers(shape: tuple[int, int, int], copies: int, blocks: bool) -> onn
             sizes: dict[str, Any] = {"K": depth, "N": columns, "bits": 8, "block_size": 128}
             inputs = [x, w, f"{w}s", "", "", b]
             nodes.append(
-                helper.make_node("MatMulNBits", inputs, [y], domain="com.microsoft", accuracy_level=4, **sizes)
+                helper.make_node(
+                    "MatMulNBits", inputs, [y], domain="com.microsoft", accuracy_level=4, **sizes
+                )
             )
         else:
             constants[w] = rng.random((depth, columns), dtype=np.float32) - np.float32(0.5)
@@ -82,7 +86,10 @@ def linear_layers(shape: tuple[int, int, int], copies: int, blocks: bool) -> onn
             nodes.append(helper.make_node("Add", [f"{y}p", b], [y]))
 
     def ends(name: str, width: int) -> list[onnx.ValueInfoProto]:
-        return [helper.make_tensor_value_info(f"{name}{copy}", TensorProto.FLOAT, [rows, width]) for copy in range(copies)]
+        return [
+            helper.make_tensor_value_info(f"{name}{copy}", TensorProto.FLOAT, [rows, width])
+            for copy in range(copies)
+        ]
 
     weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "linear", ends("x", depth), ends("y", columns), weights)
@@ -91,7 +98,11 @@ def linear_layers(shape: tuple[int, int, int], copies: int, blocks: bool) -> onn
 
 
 def bert_inputs(ids: Array) -> dict[str, Array]:
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+    }
 
 
 def minilm(file: str = "model.onnx") -> Path:
@@ -103,12 +114,16 @@ def layer_inputs() -> Array:
     """For each token of the sample text, the inputs of MiniLM's linear layers, side by side."""
     model = onnx.load(minilm())
     weights = {constant.name for constant in model.graph.initializer}
-    layers = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    layers = [
+        node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights
+    ]
     names = list(dict.fromkeys(layer.input[0] for layer in layers))
     model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM_ONNX, "tokenizer.json"))
     tokenizer.padding = None
-    ids = np.array([list(tokenizer.compile().encode(SAMPLE_TEXT.read_text("utf-8")).ids)], dtype=np.int64)
+    ids = np.array(
+        [list(tokenizer.compile().encode(SAMPLE_TEXT.read_text("utf-8")).ids)], dtype=np.int64
+    )
     outputs = load(model.SerializeToString(), 1).run(names, bert_inputs(ids))
     return np.concatenate([output[0] for output in outputs], axis=1)
 

@@ -13,7 +13,14 @@ from .timing import Race, Worker
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM_SIZES = [(1, 16), (1, 128), (32, 64)]
-LINEAR_SHAPES = [(1, 768, 3072), (1, 4096, 4096), (16, 768, 3072), (128, 384, 1536), (128, 768, 3072), (512, 1024, 1024)]
+LINEAR_SHAPES = [
+    (1, 768, 3072),
+    (1, 4096, 4096),
+    (16, 768, 3072),
+    (128, 384, 1536),
+    (128, 768, 3072),
+    (512, 1024, 1024),
+]
 COLD_BYTES = 128 << 20
 """Weights that take turns are cold once they add up to this."""
 
@@ -39,7 +46,9 @@ def linear_race(setting: Setting, shape: tuple[int, int, int], cold: bool = Fals
     x = peer.activations(rows, depth)
     x.tofile(file := setting.folder / "activations.f32")
     feed = {f"x{copy}": x for copy in range(copies)}
-    dynamic = peer.dynamic_int8(peer.linear_layers(shape, copies, False), setting.folder / "linear.onnx")
+    dynamic = peer.dynamic_int8(
+        peer.linear_layers(shape, copies, False), setting.folder / "linear.onnx"
+    )
     blocks = peer.linear_layers(shape, copies, True).SerializeToString()
     return Race(
         f"{rows}x{depth}x{columns}" + (", cold" if cold else ""),
@@ -73,7 +82,9 @@ def minilm(setting: Setting) -> Iterator[Race]:
         feed = peer.bert_inputs(np.random.default_rng(0).integers(1000, 28000, (batch, tokens)))
         yield Race(
             f"{'MiniLM' if task == 'bert' else 'TransformerEncoder'} {batch}x{tokens}",
-            setting.worker.timer("cpu", "int8", task, folder=hub_folder(MINILM), shape=(batch, tokens)),
+            setting.worker.timer(
+                "cpu", "int8", task, folder=hub_folder(MINILM), shape=(batch, tokens)
+            ),
             {name: peer.bound(path, setting.threads, feed) for name, path in models.items()},
         )
 
@@ -82,14 +93,18 @@ def minilm_flex(setting: Setting) -> Iterator[Race]:
     """MiniLM, batch x tokens, against the same model in f32 on burn-flex."""
     for batch, tokens in MINILM_SIZES:
         ours, theirs = (
-            setting.worker.timer(backend, precision, "bert", folder=hub_folder(MINILM), shape=(batch, tokens))
+            setting.worker.timer(
+                backend, precision, "bert", folder=hub_folder(MINILM), shape=(batch, tokens)
+            )
             for backend, precision in [("cpu", "int8"), ("flex", "f32")]
         )
         yield Race(f"MiniLM {batch}x{tokens}", ours, {"burn-flex f32": theirs})
 
 
 def against_flex(setting: Setting, name: str, precision: str, **fields: object) -> Race:
-    ours, theirs = (setting.worker.timer(it, precision, "tensor", **fields) for it in ("cpu", "flex"))
+    ours, theirs = (
+        setting.worker.timer(it, precision, "tensor", **fields) for it in ("cpu", "flex")
+    )
     return Race(name, ours, {"burn-flex": theirs})
 
 
@@ -97,7 +112,9 @@ def tensor_ops(setting: Setting) -> Iterator[Race]:
     """Ops on square tensors in burn's Q8S, against burn-flex."""
     ops = ["quantize", "dequantize", "transposed_dequantize", "add"]
     for size, block, op in product([2048, 64], [None, 32], ops):
-        name = f"{op.replace('_', ' ')}, {size}, " + (f"blocks of {block}" if block else "one scale")
+        name = f"{op.replace('_', ' ')}, {size}, " + (
+            f"blocks of {block}" if block else "one scale"
+        )
         yield against_flex(setting, name, "int8", op=op, size=size, block=block)
 
 

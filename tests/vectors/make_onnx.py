@@ -44,9 +44,7 @@ def signed(codes: Array) -> Array:
     return (codes.astype(np.int16) - 128).astype(np.int8)
 
 
-def quantized(
-    x: Array, block: tuple[int, int], parts: list[Array], **attributes: Any
-) -> Case:
+def quantized(x: Array, block: tuple[int, int], parts: list[Array], **attributes: Any) -> Case:
     """Describe int8 codes, scales and zero points, and what they dequantize to."""
     codes, scales, zero_points = parts
     return {

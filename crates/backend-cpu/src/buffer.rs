@@ -96,7 +96,8 @@ impl Buffer {
             Form::Packed(stored) => {
                 let (shape, block) = (layout.shape(), layout.block_shape());
                 let source = View { buffer: &stored, layout: layout.per_block(&block) };
-                let elements = if layout.is_empty() { Vec::new() } else { moves::read_all(source).into_vec() };
+                let elements =
+                    if layout.is_empty() { Vec::new() } else { moves::read_all(source).into_vec() };
                 View { buffer: Arc::new(elements), layout: Layout::blocked(&shape, &block) }
             }
         }

@@ -25,6 +25,6 @@ pub use matmul::{matmul, matmul_float};
 pub use moves::{assemble, copy, gather};
 pub use normalize::{layer_norm, softmax};
 pub use pool::threads;
+pub use quantize::{fit, quantize};
 pub use transpose::Element;
 pub use values::{Values, release_memory};
-pub use quantize::{fit, quantize};

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use qtensor_core::{Axis, Layout, Part, View, collapse};
 
-use crate::output::{Dest, Output, build_in_pieces};
 use crate::isa::dispatch;
+use crate::output::{Dest, Output, build_in_pieces};
 use crate::simd::{LANES, Simd};
-use crate::{Isa, Values, pool};
 use crate::tile::{Slots, Tile};
 use crate::transpose::{self, Element};
+use crate::{Isa, Values, pool};
 
 /// The elements of `view`, in row-major order.
 pub fn copy<T: Element>(view: &View<&[T]>) -> Values<T> {
@@ -62,7 +62,13 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
                 let (batch, top) = (row / height, row % height);
                 let count = STRIP.min(height - top).min(end - row);
                 let source = View { buffer: source.buffer, layout: from.matrix(batch) };
-                dispatch!(isa, |s| write_strip(s, &source, &to.matrix(batch), top..top + count, dest));
+                dispatch!(isa, |s| write_strip(
+                    s,
+                    &source,
+                    &to.matrix(batch),
+                    top..top + count,
+                    dest
+                ));
                 row += count;
             }
         });
@@ -95,15 +101,21 @@ fn write_strip<'a, S: Simd, T: Element>(
                 ($height:expr, $width:expr) => {{
                     let mut words = [s.splat(0.0); LANES];
                     for (word, words) in words.iter_mut().enumerate() {
-                        *words = T::words(s, #[inline(always)] |line| {
-                            let column = left + (word * per_word + line).min($width - 1);
-                            let first = (source.layout.offset + top).wrapping_add_signed(column as isize * stride);
-                            &source.buffer[first..first + $height]
-                        });
+                        *words = T::words(
+                            s,
+                            #[inline(always)]
+                            |line| {
+                                let column = left + (word * per_word + line).min($width - 1);
+                                let first = (source.layout.offset + top)
+                                    .wrapping_add_signed(column as isize * stride);
+                                &source.buffer[first..first + $height]
+                            },
+                        );
                     }
                     for (row, words) in transpose::vectors(s, words)[..$height].iter().enumerate() {
                         let line = bytemuck::cast_slice(std::slice::from_ref(words));
-                        dest(target.offset + (top + row) * pitch + left, $width).copy_from(&line[..$width]);
+                        dest(target.offset + (top + row) * pitch + left, $width)
+                            .copy_from(&line[..$width]);
                     }
                 }};
             }

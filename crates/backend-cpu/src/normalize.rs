@@ -58,7 +58,12 @@ fn softmax_row<S: Simd>(s: S, row: &[f32], scratch: &mut [f32], mut dest: Dest<'
 }
 
 /// Each run of `gamma.len()` values, brought to mean 0 and variance 1, then scaled and shifted.
-pub fn layer_norm(values: &[f32], gamma: &[f32], beta: Option<&[f32]>, epsilon: f32) -> Values<f32> {
+pub fn layer_norm(
+    values: &[f32],
+    gamma: &[f32],
+    beta: Option<&[f32]>,
+    epsilon: f32,
+) -> Values<f32> {
     let (isa, row_len) = (Isa::current(), gamma.len());
     assert!(row_len > 0 && values.len().is_multiple_of(row_len));
     // SAFETY: a piece is whole rows, and `normalize_row` fills each.
@@ -91,7 +96,9 @@ fn normalize_row<S: Simd>(
         let centered = first(s, lanes().len(), s.sub(s.load(&row[lanes()]), mean));
         squares = s.mul_add(centered, centered, squares);
     });
-    let factor = s.splat(1.0 / (Reduce::Sum.one::<S, _, f32>(s, squares) / row.len() as f32 + epsilon).sqrt());
+    let factor = s.splat(
+        1.0 / (Reduce::Sum.one::<S, _, f32>(s, squares) / row.len() as f32 + epsilon).sqrt(),
+    );
     vectors!(row.len(), |lanes| {
         let unit = s.mul(s.sub(s.load(&row[lanes()]), mean), factor);
         let shift = match beta {

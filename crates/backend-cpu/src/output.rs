@@ -72,8 +72,12 @@ impl<'a, T: Copy + bytemuck::Zeroable> Output<'a, T> {
     /// `fill` must write every slot.
     pub unsafe fn build(len: usize, fill: impl FnOnce(Output<'_, T>)) -> Values<T> {
         let mut buffer = Values::with_room(len);
-let block = &mut buffer.block;
-        fill(Output { start: block.spare_capacity_mut()[..len].as_mut_ptr().cast(), len, buffer: PhantomData });
+        let block = &mut buffer.block;
+        fill(Output {
+            start: block.spare_capacity_mut()[..len].as_mut_ptr().cast(),
+            len,
+            buffer: PhantomData,
+        });
         // SAFETY: the caller promises that all `len` slots are written.
         unsafe { block.set_len(block.len() + len) };
         buffer

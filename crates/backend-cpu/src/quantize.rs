@@ -15,7 +15,11 @@ use crate::tile::{Scratch, Slots, Tile};
 use crate::{convert, pool};
 
 /// The row-major codes of `expr` under `grid`, whose layout has the shape of the result.
-pub fn quantize(expr: Expr<Input<'_>>, mode: Mode, grid: &Grid<&[i8], &[f32]>) -> crate::Values<i8> {
+pub fn quantize(
+    expr: Expr<Input<'_>>,
+    mode: Mode,
+    grid: &Grid<&[i8], &[f32]>,
+) -> crate::Values<i8> {
     Source::with(expr, &mut grid.layout.clone(), |source, layout| {
         let grid = Grid { layout: layout.clone(), ..*grid };
         // SAFETY: the tiles cover the piece, and `convert::quantize` fills each.
@@ -98,7 +102,8 @@ fn widen<S: Simd>(s: S, values: &[f32], slots: Slots, extents: &mut [Extent]) {
             *extent = extent.with(value);
         }
     } else {
-        let (mut runs, mut measured, mut slot) = (slots.runs(), convert::Extents::new(s), slots.first);
+        let (mut runs, mut measured, mut slot) =
+            (slots.runs(), convert::Extents::new(s), slots.first);
         loop {
             let mut count = 0;
             for (run, _) in runs.by_ref().take(LANES) {

@@ -41,7 +41,9 @@ impl<T: bytemuck::Zeroable + Copy> Values<T> {
             let needed = len + LINE / size_of::<f32>();
             if needed >= LEAST_KEPT {
                 let mut spare = spare();
-                let fits = spare.iter().rposition(|it| (needed..=needed + needed / 4).contains(&it.capacity()));
+                let fits = spare
+                    .iter()
+                    .rposition(|it| (needed..=needed + needed / 4).contains(&it.capacity()));
                 *floats = fits.map(|index| spare.remove(index)).unwrap_or_default();
             }
             floats.reserve_exact(needed);
@@ -93,7 +95,9 @@ impl<T> Drop for Values<T> {
             block.clear();
             let mut spare = spare();
             spare.push(std::mem::take(block));
-            while spare.len() > MOST_BLOCKS || spare.iter().map(Vec::capacity).sum::<usize>() > MOST_KEPT {
+            while spare.len() > MOST_BLOCKS
+                || spare.iter().map(Vec::capacity).sum::<usize>() > MOST_KEPT
+            {
                 spare.remove(0);
             }
         }

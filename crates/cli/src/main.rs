@@ -47,6 +47,9 @@ struct RunArgs {
     /// Text to embed, one item a line.
     #[arg(long, value_name = "FILE")]
     text: PathBuf,
+    /// Run the float model instead, for reference.
+    #[arg(long)]
+    f32: bool,
 }
 
 fn main() -> ExitCode {

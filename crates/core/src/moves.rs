@@ -89,7 +89,11 @@ impl Layout {
             self.axes.insert(0, Axis::shared(1));
         }
         for (axis, &len) in self.axes.iter_mut().zip(shape) {
-            assert!(axis.len == len || axis.is_shared(), "cannot broadcast an axis of size {} to {len}", axis.len);
+            assert!(
+                axis.len == len || axis.is_shared(),
+                "cannot broadcast an axis of size {} to {len}",
+                axis.len
+            );
             axis.len = len;
         }
     }

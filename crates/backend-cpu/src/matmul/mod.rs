@@ -19,8 +19,8 @@ pub(crate) use self::packed::Packed;
 use self::packed::Segment;
 use self::rows::Rows;
 use self::sweep::{Block, STRIP, sweep};
-use crate::elementwise::write_operand;
 use crate::Values;
+use crate::elementwise::write_operand;
 use crate::isa::dispatch;
 use crate::output::{Dest, Output};
 use crate::simd::LANES;
@@ -99,7 +99,10 @@ fn each_matrix(
     let batches: usize = batches.iter().product();
     let len = batches * rows * columns;
     if len == 0 || depth == 0 {
-        return (0..len).map(|index| bias.map_or(0.0, |bias| bias[index % columns])).collect::<Vec<_>>().into();
+        return (0..len)
+            .map(|index| bias.map_or(0.0, |bias| bias[index % columns]))
+            .collect::<Vec<_>>()
+            .into();
     }
     let isa = Isa::current();
     let threads = if len * depth.max(64) < LEAST_SHARED_WORK { 1 } else { pool::threads() };
@@ -247,7 +250,11 @@ impl Product<'_> {
                 self.copy_rows(range.clone(), floats);
                 for row in floats.chunks_mut(self.depth) {
                     rows.reset(1, &segments);
-                    dispatch!(self.isa, |s| rows.add_floats(s, FloatRows::dense(row, self.depth), &segments));
+                    dispatch!(self.isa, |s| rows.add_floats(
+                        s,
+                        FloatRows::dense(row, self.depth),
+                        &segments
+                    ));
                     rows.values(row, &segments);
                 }
                 FloatRows::dense(floats, self.depth)

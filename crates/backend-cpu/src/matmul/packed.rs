@@ -140,7 +140,11 @@ fn fill<S: Simd>(s: S, codes: &View<&[i8]>, rows: Range<usize>, left: usize, gro
     let mut done = 0;
     if across.is_dense() {
         for group in &mut groups[..rows.len() / DEPTH] {
-            *group = cast(i8::words(s, #[inline(always)] |row| &codes.buffer[slot(done + row, 0)..][..width]));
+            *group = cast(i8::words(
+                s,
+                #[inline(always)]
+                |row| &codes.buffer[slot(done + row, 0)..][..width],
+            ));
             done += DEPTH;
         }
     } else if down.is_dense() {

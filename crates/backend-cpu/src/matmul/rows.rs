@@ -76,7 +76,15 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn add_row<S: Simd>(&mut self, s: S, row: usize, values: &[f32], limit: f32, params: Params, segments: &[Segment]) {
+    fn add_row<S: Simd>(
+        &mut self,
+        s: S,
+        row: usize,
+        values: &[f32],
+        limit: f32,
+        params: Params,
+        segments: &[Segment],
+    ) {
         let (limit, scale) = (s.splat(limit), s.splat(params.scale));
         let zero_point = i32::from(params.zero_point) + 128;
         let top = s.splat((255 - zero_point) as f32);
@@ -101,7 +109,11 @@ impl Rows {
                         })
                     };
                 }
-                if values.len() == 64 { round!(64) } else { round!(values.len()) }
+                if values.len() == 64 {
+                    round!(64)
+                } else {
+                    round!(values.len())
+                }
                 *marks = found;
             }
             let count: u32 = self.marks.iter().map(|marks| marks.count_ones()).sum();
@@ -112,7 +124,8 @@ impl Rows {
                 // processor could not predict.
                 loop {
                     for _ in 0..2 {
-                        let index = (chunk * 64 + marks.trailing_zeros() as usize).min(values.len() - 1);
+                        let index =
+                            (chunk * 64 + marks.trailing_zeros() as usize).min(values.len() - 1);
                         self.outliers[end] = Outlier { index: index as u32, value: values[index] };
                         end += usize::from(marks != 0);
                         marks &= marks.wrapping_sub(1);
@@ -182,7 +195,11 @@ impl Rows {
 /// For each of up to 16 rows: the magnitude above which a value is an outlier, and the scale and
 /// zero point of the other values.
 #[inline(always)]
-fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>) -> ([f32; LANES], [f32; LANES], [i8; LANES]) {
+fn fit<S: Simd>(
+    s: S,
+    floats: FloatRows<'_>,
+    rows: Range<usize>,
+) -> ([f32; LANES], [f32; LANES], [i8; LANES]) {
     let mut extents = Extents::new(s);
     for (lane, row) in rows.clone().enumerate() {
         extents.measure(s, lane, floats.row(row), |x| x);
@@ -218,7 +235,13 @@ fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>) -> ([f32; LANES
 
     for (lane, row) in rows.enumerate() {
         let limit = s.splat(limits[lane]);
-        extents.measure(s, lane, floats.row(row), #[inline(always)] |x| s.keep_if_le(s.abs(x), limit, x));
+        extents.measure(
+            s,
+            lane,
+            floats.row(row),
+            #[inline(always)]
+            |x| s.keep_if_le(s.abs(x), limit, x),
+        );
     }
     let (lows, highs) = extents.totals(s);
     let (mut scales, mut zero_points) = ([0.0; LANES], [0; LANES]);
@@ -226,7 +249,8 @@ fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>) -> ([f32; LANES
         let params = Params::covering(Mode::Affine, Extent { low: lows[lane], high: highs[lane] });
         let is_finite = magnitudes[lane].is_finite();
         limits[lane] = if is_finite { limits[lane] } else { f32::INFINITY };
-        (scales[lane], zero_points[lane]) = (if is_finite { params.scale } else { f32::NAN }, params.zero_point);
+        (scales[lane], zero_points[lane]) =
+            (if is_finite { params.scale } else { f32::NAN }, params.zero_point);
     }
     (limits, scales, zero_points)
 }

@@ -33,7 +33,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline]
     fn new() -> Option<Self> {
         let supported = is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma") && super::has_bit_instructions()
+            && is_x86_feature_detected!("fma")
+            && super::has_bit_instructions()
             && (!VNNI || is_x86_feature_detected!("avxvnni"));
         supported.then_some(Self(()))
     }

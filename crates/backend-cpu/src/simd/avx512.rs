@@ -38,7 +38,8 @@ impl Simd for Avx512 {
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni") && super::has_bit_instructions();
+            && is_x86_feature_detected!("avx512vnni")
+            && super::has_bit_instructions();
         supported.then_some(Self(()))
     }
 

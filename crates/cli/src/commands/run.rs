@@ -17,7 +17,7 @@ pub fn execute<B: QBackend>(args: &RunArgs, device: &B::Device) -> Result<()> {
     let files = ModelFiles::open(&args.model)?;
     let embedder = super::open_embedder(&files)?;
     let model = embedder.config.load::<B>(&files.checkpoint()?, device)?;
-    let model = qtensor::quantize(model, &Config::default())?;
+    let model = if args.f32 { model } else { qtensor::quantize(model, &Config::default())? };
 
     let lines = text::lines(&text);
     let bar = progress::items("embedding", lines.len());

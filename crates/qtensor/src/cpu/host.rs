@@ -34,12 +34,20 @@ impl Host for Flex {
 
     fn view(tensor: &FloatTensor<Self>) -> View<Arc<Bytes>> {
         let theirs = tensor.layout();
-        let layout = Layout::strided(theirs.shape(), theirs.strides().iter().copied(), theirs.start_offset());
+        let layout = Layout::strided(
+            theirs.shape(),
+            theirs.strides().iter().copied(),
+            theirs.start_offset(),
+        );
         View { buffer: tensor.data_arc(), layout }
     }
 
     fn tensor(values: Values<f32>, shape: Shape) -> FloatTensor<Self> {
-        burn_flex::FlexTensor::new(super::lend::lend(values), burn_flex::Layout::contiguous(shape), DType::F32)
+        burn_flex::FlexTensor::new(
+            super::lend::lend(values),
+            burn_flex::Layout::contiguous(shape),
+            DType::F32,
+        )
     }
 
     fn slots(memory: &Arc<Bytes>) -> &[f32] {
@@ -53,19 +61,29 @@ impl Host for burn_ndarray::NdArray {
     type Memory = burn_ndarray::SharedArray<f32>;
 
     fn view(tensor: &FloatTensor<Self>) -> View<Self::Memory> {
-        let burn_ndarray::NdArrayTensor::F32(storage) = tensor.clone() else { unreachable!("kernels are only given f32") };
+        let burn_ndarray::NdArrayTensor::F32(storage) = tensor.clone() else {
+            unreachable!("kernels are only given f32")
+        };
         let mut array = storage.into_shared();
         // ndarray only shows its memory if the array has no gaps.
         if array.as_slice_memory_order().is_none() || array.strides().iter().any(|&it| it < 0) {
             array = array.as_standard_layout().into_owned().into_shared();
         }
-        View { layout: Layout::strided(array.shape(), array.strides().iter().copied(), 0), buffer: array }
+        View {
+            layout: Layout::strided(array.shape(), array.strides().iter().copied(), 0),
+            buffer: array,
+        }
     }
 
     fn tensor(values: Values<f32>, shape: Shape) -> FloatTensor<Self> {
         let (block, start) = values.into_block();
-        let values = ndarray::Array1::from_vec(block).slice_axis_move(ndarray::Axis(0), (start..).into());
-        values.into_shape_with_order(&shape[..]).expect("the values fill the shape").into_shared().into()
+        let values =
+            ndarray::Array1::from_vec(block).slice_axis_move(ndarray::Axis(0), (start..).into());
+        values
+            .into_shape_with_order(&shape[..])
+            .expect("the values fill the shape")
+            .into_shared()
+            .into()
     }
 
     fn slots(memory: &Self::Memory) -> &[f32] {

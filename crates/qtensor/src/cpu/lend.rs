@@ -1,5 +1,8 @@
 //! Lends a kernel's result to burn as `Bytes`, so that its memory comes back when burn drops it.
-#![allow(unsafe_code, reason = "burn's way to wrap memory is an unsafe trait method and constructor")]
+#![allow(
+    unsafe_code,
+    reason = "burn's way to wrap memory is an unsafe trait method and constructor"
+)]
 
 use std::mem::MaybeUninit;
 

@@ -30,7 +30,10 @@ pub struct CpuKernels<B>(PhantomData<B>);
 
 impl<B: Host> CpuKernels<B> {
     /// Runs `kernel` on the row-major values of `tensor`.
-    fn on_rows(tensor: FloatTensor<B>, kernel: impl FnOnce(&[f32]) -> cpu::Values<f32>) -> FloatTensor<B> {
+    fn on_rows(
+        tensor: FloatTensor<B>,
+        kernel: impl FnOnce(&[f32]) -> cpu::Values<f32>,
+    ) -> FloatTensor<B> {
         let shape = tensor.shape();
         B::tensor(Self::with_values(tensor, kernel), shape)
     }
@@ -81,7 +84,10 @@ impl<B: Host> Kernels for CpuKernels<B> {
         device: &B::Device,
     ) -> BoolTensor<B> {
         let values = cpu::test(expr.map(Plain::new).as_ref().map(Plain::slices), &shape);
-        B::bool_from_data(TensorData::new(values.into_vec(), shape).convert_dtype(dtype.into()), device)
+        B::bool_from_data(
+            TensorData::new(values.into_vec(), shape).convert_dtype(dtype.into()),
+            device,
+        )
     }
 
     fn quantize(

@@ -40,7 +40,7 @@ impl<B: Host> Storage<B> for Floats<B> {
     type Element = f32;
 
     fn upload(elements: Vec<f32>, _: &B::Device) -> Self {
-Self::new(elements.into())
+        Self::new(elements.into())
     }
 
     fn download(view: &View<Self>) -> Result<Vec<f32>, ExecutionError> {

@@ -98,9 +98,7 @@ impl<K: Kernels> Quantized<K> {
         let round_rows = self.activations == Activations::Int8 && lhs.quantized().is_none();
         let mut lhs = Lhs { operand: lhs.input(), round_rows };
         let mut rhs = self.data.clone();
-        lhs.operand
-            .layouts_mut()
-            .for_each(|layout| layout.expand(&with([rows, depth])));
+        lhs.operand.layouts_mut().for_each(|layout| layout.expand(&with([rows, depth])));
         for layout in [&mut rhs.codes.layout, &mut rhs.grid.layout] {
             layout.expand(&with([depth, columns]));
         }

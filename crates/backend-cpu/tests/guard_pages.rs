@@ -1,0 +1,156 @@
+//! The kernels against the plain reference, on buffers that touch an unreadable page. A read past
+//! either end of one kills the test.
+#![allow(unsafe_code, reason = "the buffers are raw pages")]
+
+use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
+use qtensor_core::{
+    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Unary, View, reference,
+};
+use region::Protection;
+
+/// Where a buffer sits in its pages.
+#[derive(Clone, Copy)]
+enum Edge {
+    Start,
+    End,
+}
+
+impl Edge {
+    fn hold<T: Copy>(self, len: usize, value: impl Fn(usize) -> T) -> &'static [T] {
+        let (page, bytes) = (region::page::size(), len * size_of::<T>());
+        let room = bytes.next_multiple_of(page);
+        let pages = Box::leak(Box::new(region::alloc(room + 2 * page, Protection::NONE).unwrap()));
+        // SAFETY: the slice lies in the middle pages, which are ours, leaked, and made writable.
+        unsafe {
+            let middle = pages.as_mut_ptr::<u8>().add(page);
+            region::protect(middle, room, Protection::READ_WRITE).unwrap();
+            let start =
+                middle.add(if matches!(self, Self::End) { room - bytes } else { 0 }).cast::<T>();
+            (0..len).for_each(|index| start.add(index).write(value(index)));
+            std::slice::from_raw_parts(start, len)
+        }
+    }
+
+    /// Small whole numbers, so that float sums are exact in any order.
+    fn floats(self, shape: &[usize]) -> View<&'static [f32]> {
+        let layout = Layout::contiguous(shape);
+        View { buffer: self.hold(layout.len(), |index| (index * 7 % 23) as f32 - 9.0), layout }
+    }
+
+    fn int8(self, shape: &[usize], block: &[usize]) -> Int8<&'static [i8], &'static [f32]> {
+        let (layout, blocks) = (Layout::contiguous(shape), Layout::blocked(shape, block));
+        let scales = self.hold(blocks.blocks(), |index| (1 + index % 2) as f32);
+        let zero_points = Some(self.hold(blocks.blocks(), |index| (index % 5) as i8));
+        let codes =
+            View { buffer: self.hold(layout.len(), |index| (index * 37 % 61) as i8 - 30), layout };
+        Int8 { codes, grid: Grid { scales, zero_points, layout: blocks } }
+    }
+}
+
+fn everywhere(check: impl Fn(Edge, usize, usize)) {
+    for isa in Isa::ALL.into_iter().filter(|isa| isa.is_supported()) {
+        for (rows, columns) in [(1, 1), (1, 15), (3, 17), (7, 16), (9, 33), (18, 65), (67, 21)] {
+            isa.force(|| [Edge::Start, Edge::End].map(|edge| check(edge, rows, columns))).unwrap();
+        }
+    }
+}
+
+#[test]
+fn elementwise_kernels_stay_in_bounds() {
+    everywhere(|edge, rows, columns| {
+        let shape = [rows, columns];
+        for block in [shape, [1, columns], [rows, 1], [1, 3], [2, 20]] {
+            let mut transposed = Operand::Int8(edge.int8(&[columns, rows], &[block[1], block[0]]));
+            transposed.layouts_mut().for_each(|layout| *layout = layout.swapped(0, 1));
+            let (q, x) =
+                (Operand::Int8(edge.int8(&shape, &block)), Operand::Float(edge.floats(&shape)));
+            for expr in [
+                Expr::Read(x.clone()),
+                Expr::Unary(Unary::Abs, transposed),
+                Expr::Binary(Binary::Mul, q, x),
+            ] {
+                assert_eq!(
+                    cpu::evaluate(expr.clone(), &shape)[..],
+                    reference::evaluate(expr.clone(), &shape)
+                );
+                let layout = Layout::blocked(&shape, &block);
+                let expected =
+                    reference::quantize(expr.clone(), Mode::Affine, Ranges::Fresh(layout.clone()));
+                assert_eq!(
+                    cpu::fit(expr.clone(), Mode::Affine, layout).scales,
+                    expected.grid.scales
+                );
+                let grid = expected.grid.map(
+                    |it| edge.hold(it.len(), |at| it[at]),
+                    |it| edge.hold(it.len(), |at| it[at]),
+                );
+                assert_eq!(cpu::quantize(expr, Mode::Affine, &grid)[..], expected.codes.buffer);
+            }
+        }
+    });
+}
+
+#[test]
+fn products_stay_in_bounds() {
+    everywhere(|edge, depth, columns| {
+        for (rows, block) in
+            [(1, [depth, 1]), (7, [16, 1]), (2, [depth, columns]), (5, [1, columns])]
+        {
+            let (rhs, bias, shape) = (
+                edge.int8(&[depth, columns], &block),
+                edge.floats(&[columns]).buffer,
+                [rows, columns],
+            );
+            let held = rhs.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
+            let x = Operand::Float(edge.floats(&[rows, depth]));
+            for (operand, round_rows) in [
+                (x.clone(), false),
+                (x, true),
+                (Operand::Int8(edge.int8(&[rows, depth], &[1, depth])), false),
+            ] {
+                let lhs = Lhs { operand, round_rows };
+                let expected = reference::matmul(lhs.clone(), rhs.clone(), Some(bias), &shape);
+                let actual = cpu::matmul(lhs, held.map(|it| it, |&it| it), Some(bias), &shape);
+                // Rounded rows are not whole numbers. Each term is below 1,000.
+                let bound =
+                    if round_rows { (depth * depth) as f32 * 1000.0 * f32::EPSILON } else { 0.0 };
+                assert!(
+                    actual
+                        .iter()
+                        .zip(expected)
+                        .all(|(actual, expected)| (actual - expected).abs() <= bound)
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn float_kernels_stay_in_bounds() {
+    everywhere(|edge, rows, columns| {
+        let x = edge.floats(&[rows, columns]);
+        let transposed = View { buffer: x.buffer, layout: x.layout.swapped(0, 1) };
+        let copy = cpu::copy(&transposed);
+        assert!(
+            (0..copy.len())
+                .all(|index| copy[index] == x.buffer[index % rows * columns + index / rows])
+        );
+        let squares: f32 = x.buffer.iter().map(|x| x * x).sum();
+        for (lhs, rhs, side) in
+            [(x.clone(), transposed.clone(), rows), (transposed, x.clone(), columns)]
+        {
+            assert_eq!(
+                cpu::matmul_float(lhs, rhs, &[side, side]).iter().step_by(side + 1).sum::<f32>(),
+                squares
+            );
+        }
+        assert!((cpu::softmax(x.buffer, columns).iter().sum::<f32>() - rows as f32).abs() < 1e-3);
+        let ones = edge.hold(columns, |_| 1.0);
+        assert!(
+            (cpu::layer_norm(x.buffer, ones, Some(ones), 1e-5).iter().sum::<f32>()
+                - x.buffer.len() as f32)
+                .abs()
+                < 0.1
+        );
+    });
+}

@@ -1,0 +1,5 @@
+//! The command, as users run it.
+
+mod downloaded;
+mod embedding;
+mod support;
