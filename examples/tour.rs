@@ -6,7 +6,7 @@ use qtensor::{Cpu, CpuNdArray, Metrics, Output, QBackend, QTensor, QTensorExt, R
 
 fn tour<B: QBackend>() -> Result<()> {
     let device = Default::default();
-    println!("Kernels: {}", B::kernel_name(&device));
+    println!("Kernels: {}", B::kernel_name(&device)?);
 
     println!("\n== A quantized tensor is burn's own Tensor");
     let q = QTensor::<B, 1>::int8_affine([0., 1., 2., 3., 4., 5.]).reshape([2, 3]);
@@ -69,6 +69,7 @@ fn tour<B: QBackend>() -> Result<()> {
 #[derive(Clone, Copy, ValueEnum)]
 enum BackendName {
     Cpu,
+    Gpu,
     Ndarray,
 }
 
@@ -82,6 +83,7 @@ struct Args {
 fn main() -> Result<()> {
     match Args::parse().backend {
         BackendName::Cpu => tour::<Cpu>(),
+        BackendName::Gpu => tour::<qtensor::Gpu>(),
         BackendName::Ndarray => tour::<CpuNdArray>(),
     }
 }

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +108,6 @@ def minilm(file: str = "model.onnx") -> Path:
     return Path(hf_hub_download(MINILM_ONNX, f"onnx/{file}"))
 
 
-@cache
 def layer_inputs() -> Array:
     """For each token of the sample text, the inputs of MiniLM's linear layers, side by side."""
     model = onnx.load(minilm())
@@ -128,7 +126,10 @@ def layer_inputs() -> Array:
     return np.concatenate([output[0] for output in outputs], axis=1)
 
 
-def activations(rows: int, depth: int) -> Array:
-    """Real activations, with their real outliers, repeated to fill the shape."""
-    real = layer_inputs()
-    return np.ascontiguousarray(np.resize(np.resize(real.T, (depth, len(real))).T, (rows, depth)))
+def activations(rows: int, depth: int, folder: Path) -> tuple[Array, Path]:
+    """Real activations, with their real outliers, repeated to fill the shape; and a file of them."""
+    if not (kept := folder / "layer_inputs.npy").exists():
+        np.save(kept, layer_inputs()[:256, :4096])
+    x = np.ascontiguousarray(np.resize(np.resize(np.load(kept).T, (depth, 256)).T, (rows, depth)))
+    x.tofile(file := folder / "activations.f32")
+    return x, file

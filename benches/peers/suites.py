@@ -33,6 +33,7 @@ class Setting:
     threads: int
     folder: Path
     seed: int
+    large_gpu_shapes: bool
 
 
 def hub_folder(model: str) -> Path:
@@ -43,8 +44,7 @@ def hub_folder(model: str) -> Path:
 def linear_race(setting: Setting, shape: tuple[int, int, int], cold: bool = False) -> Race:
     rows, depth, columns = shape
     copies = -(-COLD_BYTES // (depth * columns)) if cold else 1
-    x = peer.activations(rows, depth)
-    x.tofile(file := setting.folder / "activations.f32")
+    x, file = peer.activations(rows, depth, setting.folder)
     feed = {f"x{copy}": x for copy in range(copies)}
     dynamic = peer.dynamic_int8(
         peer.linear_layers(shape, copies, False), setting.folder / "linear.onnx"
@@ -52,7 +52,9 @@ def linear_race(setting: Setting, shape: tuple[int, int, int], cold: bool = Fals
     blocks = peer.linear_layers(shape, copies, True).SerializeToString()
     return Race(
         f"{rows}x{depth}x{columns}" + (", cold" if cold else ""),
-        setting.worker.timer("cpu", "int8", "linear", shape=shape, copies=copies, input=file),
+        setting.worker.timer(
+            "cpu", "int8", "linear", shape=shape, copies=copies, calls=copies, input=file
+        ),
         {
             "ORT dynamic": peer.bound(dynamic, setting.threads, feed, copies),
             "ORT blocks": peer.bound(blocks, setting.threads, feed, copies),
@@ -124,6 +126,23 @@ def float_ops(setting: Setting) -> Iterator[Race]:
         yield against_flex(setting, f"{op}, {size}", "f32", op=op, size=size)
 
 
+def gpu_linear(setting: Setting) -> Iterator[Race]:
+    """`Linear::forward` on the GPU, against burn-wgpu. Each sample is 20 calls and one wait."""
+    large = [(1, 8192, 8192), (1, 8192, 16384), (128, 4096, 4096), (2048, 4096, 4096)]
+    small = [(1, 4096, 4096), (16, 768, 3072), (128, 768, 3072), (512, 1024, 1024)]
+    for shape in small + (large if setting.large_gpu_shapes else []):
+        file = peer.activations(shape[0], shape[1], setting.folder)[1]
+        ours, f32, q8s = (
+            setting.worker.timer(
+                backend, precision, "linear", shape=shape, copies=1, calls=20, input=file
+            )
+            for backend, precision in [("gpu", "int8"), ("wgpu", "f32"), ("wgpu", "q8s")]
+        )
+        for name, theirs in {"burn-wgpu f32": f32, "burn-wgpu Q8S": q8s}.items():
+            yield Race("x".join(map(str, shape)), ours, {name: theirs}, is_last_use=theirs is q8s)
+
+
 SUITES: dict[str, Callable[[Setting], Iterator[Race]]] = {
-    suite.__name__: suite for suite in [minilm, minilm_flex, linear, tensor_ops, float_ops]
+    suite.__name__: suite
+    for suite in [minilm, minilm_flex, linear, tensor_ops, float_ops, gpu_linear]
 }

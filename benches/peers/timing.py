@@ -67,6 +67,8 @@ class Race:
     peers: dict[str, Timer]
     least_seconds: float | None = None
     """What the hardware's limits allow."""
+    is_last_use: bool = True
+    """Whether the worker may drop its cases afterwards."""
 
 
 @dataclass

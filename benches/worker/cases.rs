@@ -32,7 +32,11 @@ pub struct Case {
 enum BackendName {
     Cpu,
     Flex,
+    Gpu,
+    Wgpu,
 }
+
+type Wgpu = burn_wgpu::CubeBackend<burn_wgpu::WgpuRuntime, f32, i32, u32>;
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -40,6 +44,8 @@ enum Precision {
     F32,
     Int8,
     WeightOnly,
+    /// burn's own quantization, of both sides of a product.
+    Q8s,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +55,7 @@ enum Task {
     Linear {
         shape: [usize; 3],
         copies: usize,
+        calls: usize,
         input: PathBuf,
     },
     Bert {
@@ -82,21 +89,6 @@ enum TensorOp {
 
 /// How one backend quantizes a model and expands a tensor.
 trait Subject: Backend {
-    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M>;
-    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2>;
-}
-
-impl Subject for Cpu {
-    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
-        quantized(model, precision)
-    }
-
-    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
-        tensor.to_float()
-    }
-}
-
-impl Subject for Flex {
     fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
         anyhow::ensure!(precision == Precision::F32, "models run on plain burn in f32 only");
         Ok(model)
@@ -107,9 +99,22 @@ impl Subject for Flex {
     }
 }
 
+impl<K: qtensor::kernels::Kernels> Subject for qtensor::Int8Backend<K> {
+    fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
+        quantized(model, precision)
+    }
+
+    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
+        tensor.to_float()
+    }
+}
+
+impl Subject for Flex {}
+impl Subject for Wgpu {}
+
 fn quantized<B: QBackend, M: Module<B>>(model: M, precision: Precision) -> Result<M> {
     Ok(match precision {
-        Precision::F32 => model,
+        Precision::F32 | Precision::Q8s => model,
         Precision::Int8 => qtensor::quantize(model, &Config::default())?,
         Precision::WeightOnly => qtensor::quantize(model, &Config::default().weight_only())?,
     })
@@ -145,23 +150,32 @@ impl Case {
         match self.backend {
             BackendName::Cpu => self.on::<Cpu>(),
             BackendName::Flex => self.on::<Flex>(),
+            BackendName::Gpu => self.on::<qtensor::Gpu>(),
+            BackendName::Wgpu => self.on::<Wgpu>(),
         }
     }
 
     fn on<B: Subject>(self) -> Result<Work> {
         let (device, precision) = (Default::default(), self.precision);
         match self.task {
-            Task::Linear { shape: [rows, inputs, outputs], copies, input } => {
+            Task::Linear { shape: [rows, inputs, outputs], copies, calls, input } => {
                 let values = bytemuck::pod_collect_to_vec::<u8, f32>(&std::fs::read(input)?);
                 let x = Tensor::<B, 2>::from_data(TensorData::new(values, [rows, inputs]), &device);
                 let float = LinearConfig::new(inputs, outputs).init::<B>(&device);
                 let weight = float.weight.val();
+                if precision == Precision::Q8s {
+                    let [x, weight] =
+                        [x, weight].map(|it| it.quantize_dynamic(&burn_scheme::<B>(None)));
+                    return work::<B, _>(calls, move |_| x.clone().matmul(weight.clone()));
+                }
                 let copy = |index: usize| {
                     let weight = float.weight.clone().map(|_| weight.clone() * (1 + index) as f32);
                     B::convert(burn::nn::Linear { weight, ..float.clone() }, precision)
                 };
                 let layers = (0..copies).map(copy).collect::<Result<Vec<_>>>()?;
-                work::<B, _>(copies, move |index| computed(layers[index].forward(x.clone())))
+                work::<B, _>(calls, move |index| {
+                    computed(layers[index % copies].forward(x.clone()))
+                })
             }
             Task::Bert { folder, shape } => {
                 let model = B::convert(pretrained::<BertConfig, B>(&folder)?, precision)?;

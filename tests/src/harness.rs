@@ -26,7 +26,8 @@ struct Case {
 pub struct Cases(Vec<Case>);
 
 impl Cases {
-    pub(crate) fn add(
+    /// Adds a test, whose name is made of `labels`. It must panic if `panics` holds a message.
+    pub fn add(
         &mut self,
         labels: &[&dyn Display],
         panics: Option<&'static str>,
@@ -56,11 +57,17 @@ impl Target {
         Self { name, lists: vec![cases::burn_cases::<B>], available, around, known_failures: &[] }
     }
 
-    /// A qtensor backend, on all tests.
+    /// A qtensor backend, on all tests. They are ignored if its device is missing.
     pub fn qtensor<B: QBackend>(name: &'static str) -> Self {
         let mut target = Self::burn::<B>(name);
         target.lists.push(cases::qtensor_cases::<B>);
-        target
+        target.needs(|| B::kernel_name(&Default::default()))
+    }
+
+    /// Adds tests for this backend alone.
+    pub fn with(mut self, list: fn(&mut Cases)) -> Self {
+        self.lists.push(list);
+        self
     }
 
     /// Reports the tests as ignored, with the reason, where `check` fails.

@@ -260,3 +260,7 @@ pub fn assert_error<T>(result: qtensor::Result<T>, expected: &str) {
         result.err().unwrap_or_else(|| panic!("expected an error with {expected:?}")).to_string();
     assert!(message.contains(expected), "expected {expected:?} in {message:?}");
 }
+
+pub fn is_gpu<B: Backend>() -> bool {
+    B::name(&Default::default()).contains("wgpu")
+}

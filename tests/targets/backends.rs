@@ -1,6 +1,8 @@
 //! The whole suite, on each of our backends. Adding a backend is one line.
 
-use qtensor::{Cpu, CpuNdArray, Isa};
+mod gpu_limits;
+
+use qtensor::{Cpu, CpuNdArray, Gpu, Isa, Tuning, with_tuning};
 use qtensor_conformance::Reference;
 
 qtensor_conformance::main!(
@@ -11,4 +13,9 @@ qtensor_conformance::main!(
     Target::qtensor::<Cpu>("avx2").on(Isa::Avx2),
     Target::qtensor::<Cpu>("portable").on(Isa::Portable),
     Target::qtensor::<CpuNdArray>("ndarray"),
+    Target::qtensor::<Gpu>("gpu").with(gpu_limits::cases),
+    Target::qtensor::<Gpu>("quotients_up")
+        .around(|test| with_tuning(Tuning { nudge: 3, float_dots: false }, test)),
+    Target::qtensor::<Gpu>("quotients_down_float_dots")
+        .around(|test| with_tuning(Tuning { nudge: -3, float_dots: true }, test)),
 );

@@ -1,38 +1,27 @@
 //! Element-wise operations, and what each gives on one value.
 
-/// A function of one value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the names are those of the functions")]
-pub enum Unary {
-    Neg,
-    Abs,
-    Sign,
-    Square,
-    Recip,
-    Sqrt,
-    Round,
-    Floor,
-    Ceil,
-    Trunc,
-    Exp,
-    Log,
-    Log1p,
-    Erf,
-    Sin,
-    Cos,
-    Tan,
-    Asin,
-    Acos,
-    Atan,
-    Sinh,
-    Cosh,
-    Tanh,
-    Asinh,
-    Acosh,
-    Atanh,
-    Relu,
-    Gelu,
-    Sigmoid,
+/// Defines an enum, and the list of its variants.
+macro_rules! listed {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$note:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(missing_docs, reason = "the names are those of the functions")]
+        pub enum $name { $($(#[$note])* $variant,)* }
+
+        impl $name {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+    };
+}
+
+listed! {
+    /// A function of one value.
+    pub enum Unary {
+        Neg, Abs, Sign, Square, Recip, Sqrt, Round, Floor, Ceil, Trunc, Exp, Log, Log1p, Erf,
+        Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Relu, Gelu,
+        Sigmoid,
+    }
 }
 
 impl Unary {
@@ -74,25 +63,16 @@ impl Unary {
     }
 }
 
-/// A function of two values. Comparisons give 1 or 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the names are those of the functions")]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Pow,
-    /// The larger value, or NaN if the first is NaN.
-    AtLeast,
-    /// The smaller value, or NaN if the first is NaN.
-    AtMost,
-    Equal,
-    NotEqual,
-    Lower,
-    LowerEqual,
-    Greater,
-    GreaterEqual,
+listed! {
+    /// A function of two values. Comparisons give 1 or 0.
+    pub enum Binary {
+        Add, Sub, Mul, Div, Pow,
+        /// The larger value, or NaN if the first is NaN.
+        AtLeast,
+        /// The smaller value, or NaN if the first is NaN.
+        AtMost,
+        Equal, NotEqual, Lower, LowerEqual, Greater, GreaterEqual,
+    }
 }
 
 impl Binary {

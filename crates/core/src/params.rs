@@ -14,6 +14,16 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// The number of steps that span a range: its width if affine, else its larger half.
+    #[inline(always)]
+    pub fn steps(self) -> f32 {
+        match self {
+            Self::Affine => 255.0,
+            Self::Symmetric => 127.0,
+            Self::SymmetricFull => 127.5,
+        }
+    }
+
     /// The lowest code that quantizing gives. The highest is always 127.
     #[inline(always)]
     pub fn min_code(self) -> i8 {
@@ -107,10 +117,9 @@ impl Params {
         let depth = -f32::from_bits(extent.low);
         let height = f32::from_bits(extent.high.cast_unsigned());
         let (width, steps) = match mode {
-            Mode::Affine if (height + depth).is_finite() => (height + depth, 255.0),
-            Mode::Affine => (height * 0.5 + depth * 0.5, 127.5),
-            Mode::Symmetric => (magnitude, 127.0),
-            Mode::SymmetricFull => (magnitude, 127.5),
+            Mode::Affine if (height + depth).is_finite() => (height + depth, mode.steps()),
+            Mode::Affine => (height * 0.5 + depth * 0.5, mode.steps() * 0.5),
+            _ => (magnitude, mode.steps()),
         };
         let scale = if width == 0.0 { 1.0 } else { (width / steps).max(f32::MIN_POSITIVE) };
         let zero_point =

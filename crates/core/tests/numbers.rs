@@ -137,7 +137,9 @@ fn outliers_lie_above_four_times_the_rms() {
     row[..4].copy_from_slice(&[-320.1, 63.75, 1.1, 0.0]);
     assert_eq!(outliers::round_row(&row)[..4], [-320.1, 63.75, 1.0, 0.0]);
     row[3] = 84.0;
-    assert!(outliers::round_row(&row)[1] != 63.75, "a value below the limit widens the range");
+    assert!(outliers::round_row(&row)[1] != 63.75, "a value at the limit widens the range");
+    (row[3], row[4]) = (84.0, -7.0);
+    assert!(outliers::round_row(&row)[3] != 84.0, "and is rounded");
     assert!(outliers::round_row(&[1.0, f32::INFINITY]).iter().all(|x| x.is_nan()));
 }
 

@@ -37,10 +37,21 @@ pub enum Error {
     ModelsDiffer(String),
     #[error("parameter `{path}`: {cause}")]
     Parameter { path: String, cause: Box<Error> },
-    #[error(transparent)]
-    Execution(#[from] ExecutionError),
+    #[error("{}", reason(.0))]
+    Execution(ExecutionError),
     #[error(transparent)]
     Data(#[from] DataError),
+}
+
+fn reason(error: &ExecutionError) -> &str {
+    let (ExecutionError::WithContext { reason } | ExecutionError::Generic { reason, .. }) = error;
+    reason
+}
+
+impl From<ExecutionError> for Error {
+    fn from(error: ExecutionError) -> Self {
+        Self::Execution(error)
+    }
 }
 
 fn examples(paths: &[String]) -> String {

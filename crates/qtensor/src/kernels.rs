@@ -30,7 +30,7 @@ pub trait Storage<B: Backend>: Clone + Debug + Send + Sync + 'static {
     /// The elements of `view`, in row-major order.
     fn download(view: &View<Self>) -> Result<Vec<Self::Element>, ExecutionError>;
 
-    /// `len` zeros, with each part written over them.
+    /// `len` zeros, with each part written into them. The parts do not overlap.
     fn assemble(len: usize, parts: &[Part<Self>], device: &B::Device) -> Self;
 
     /// The elements of `view`, in row-major order.
@@ -59,8 +59,24 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
     /// Holds scales, and the elements of float tensors.
     type Floats: Storage<Self::Inner, Element = f32>;
 
+    /// Products are fastest on weights whose inner axis is dense, and starts on multiples of this.
+    const ROW_ALIGN: usize = 1;
+
     /// Says which kernels run, for reports.
     fn name(device: &Device<Self>) -> String;
+
+    /// Fails if `device` does not exist, or cannot hold `bytes` in one tensor.
+    fn admit(_bytes: usize, _device: &Device<Self>) -> Result<(), ExecutionError> {
+        Ok(())
+    }
+
+    /// Runs a read of the inner backend. It must fail if earlier work on `device` has.
+    fn read<T>(
+        _device: Device<Self>,
+        read: impl Future<Output = Result<T, ExecutionError>> + Send,
+    ) -> impl Future<Output = Result<T, ExecutionError>> + Send {
+        read
+    }
 
     /// Frees any memory that the kernels keep for reuse.
     fn release_memory() {}

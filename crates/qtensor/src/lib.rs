@@ -24,6 +24,8 @@ mod backend;
 mod compare;
 mod cpu;
 mod error;
+#[cfg(feature = "gpu")]
+mod gpu;
 pub mod kernels;
 mod model;
 mod quantized;
@@ -35,8 +37,13 @@ pub use compare::{LayerReport, Metrics, Report, compare};
 pub use cpu::CpuNdArray;
 pub use cpu::{Cpu, CpuKernels};
 pub use error::{Error, Result};
+#[cfg(feature = "gpu")]
+pub use gpu::{Gpu, GpuKernels};
 pub use model::{Config, ParamSummary, Summary, dequantize, quantize, quantize_copy, summary};
 pub use qtensor_backend_cpu::{Isa, IsaError};
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub use qtensor_backend_gpu::{Tuning, with_tuning};
 pub use qtensor_core::{Granularity, Mode, Scheme, SchemeError};
 pub use quantized::{Activations, Output};
 pub use tensor::{QTensor, QTensorExt};

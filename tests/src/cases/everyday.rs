@@ -62,7 +62,8 @@ fn scales_have_the_shape_of_the_grid<B: QBackend>() {
         (q.scales().unwrap().shape, q.zero_points().unwrap().shape),
         ([6, 2].into(), [6, 2].into())
     );
-    assert_eq!(q.resident_bytes(), 240 + 12 * 5);
+    // A GPU rounds each buffer up to 16 bytes, which adds 4 to the zero points.
+    assert!([0, 4].map(|padding| 240 + 12 * 5 + padding).contains(&q.resident_bytes()));
     assert_eq!(q.to_float().resident_bytes(), 960);
 }
 

@@ -35,11 +35,13 @@ fn matmul_never_saturates<B: QBackend>(rows: usize) {
 #[testgen]
 fn matmul_never_overflows<B: QBackend>() {
     let weight = filled::<B>(127, -128, [140_000, 1]);
-    let check = |product| {
-        assert_near(&values(&product), &[9_103_500_000.0], |_| 4.0 * 1024.0, "within 4 ULP")
+    let check = |product, ulps: f64| {
+        assert_near(&values(&product), &[9_103_500_000.0], |_| ulps * 1024.0, "the sum")
     };
-    check(filled::<B>(127, -128, [1, 140_000]).matmul(weight.clone()));
-    check(floats::<B, 2>(vec![255.0; 140_000], [1, 140_000]).matmul(layer_weight(&weight)));
+    check(filled::<B>(127, -128, [1, 140_000]).matmul(weight.clone()), 4.0);
+    // A GPU multiplies one rounded row in floats, with 274 additions in each lane.
+    let ulps = if is_gpu::<B>() { 274.0 / 2.0 } else { 4.0 };
+    check(floats::<B, 2>(vec![255.0; 140_000], [1, 140_000]).matmul(layer_weight(&weight)), ulps);
 }
 
 #[testgen(depth = [1, 3, 5, 33, 96, 97])]
@@ -289,7 +291,7 @@ fn a_row_ignores_its_batch<B: QBackend>(rounds: bool, threads: usize) {
         200,
         "in a batch",
     );
-    assert!(B::name(&Default::default()).contains("wgpu") || together == alone);
+    assert!(is_gpu::<B>() || together == alone);
 }
 
 #[testgen]

@@ -52,7 +52,7 @@ pub fn execute<B: QBackend>(args: &CompareArgs, device: &B::Device) -> Result<()
     let cosines = cosines.collect::<Result<Vec<_>>>()?;
     let comparison = Comparison {
         model: files.name,
-        kernel: B::kernel_name(device),
+        kernel: B::kernel_name(device)?,
         lines: lines.len(),
         tokens: input.tokens,
         bytes_f32: qtensor::summary(&float).bytes(),

@@ -11,11 +11,12 @@ use crate::kernels::{Device, Kernels};
 
 #[deny(clippy::missing_trait_methods)]
 impl<K: Kernels> BoolTensorOps<Self> for Int8Backend<K> {
+    read!(bool_into_data(M), bool_device);
+
     forward! {
         bool_empty(shape: Shape, device: Device, dtype: BoolDType) -> M;
         bool_zeros(shape: Shape, device: Device, dtype: BoolDType) -> M;
         bool_ones(shape: Shape, device: Device, dtype: BoolDType) -> M;
-        bool_into_data(tensor: M) -> (impl Future<Output = Result<TensorData, ExecutionError>> + Send);
         bool_from_data(data: TensorData, device: Device) -> M;
         bool_into_int(tensor: M, out_dtype: IntDType) -> I;
         bool_into_float(tensor: M, out_dtype: FloatDType) -> F;

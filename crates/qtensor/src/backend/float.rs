@@ -4,7 +4,7 @@ use burn_backend::ops::unfold::calculate_unfold_windows;
 use burn_backend::ops::{FloatTensorOps, GridSampleOptions};
 use burn_backend::tensor::{BoolTensor, IndexingUpdateOp, IntTensor};
 use burn_backend::{
-    BoolDType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
+    BoolDType, DType, Distribution, ExecutionError, FloatDType, IntDType, Scalar, Shape, Slice,
     TensorData, TensorMetadata,
 };
 use qtensor_core::{Binary, Expr, Span, Unary};
@@ -48,6 +48,15 @@ macro_rules! comparisons {
                 Some(plan) => plan.test(dtype),
                 None => K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs), dtype),
             }
+        }
+    )*};
+}
+
+macro_rules! creations {
+    ($($name:ident($($arg:ident: $type:ty)?);)*) => {$(
+        fn $name(shape: Shape, $($arg: $type,)? device: &Device<K>, dtype: FloatDType) -> Float<K> {
+            K::admit(shape.num_elements().saturating_mul(DType::from(dtype).size()), device).or_panic();
+            Float::Dense(K::Inner::$name(shape, $($arg,)? device, dtype))
         }
     )*};
 }
@@ -247,15 +256,23 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         }
     }
 
+    fn float_from_data(data: TensorData, device: &Device<K>) -> Float<K> {
+        K::admit(data.bytes.len(), device).or_panic();
+        Float::Dense(K::Inner::float_from_data(data, device))
+    }
+
+    creations! {
+        float_empty();
+        float_zeros();
+        float_ones();
+        float_full(fill_value: Scalar);
+        float_random(distribution: Distribution);
+    }
+
+    read!(float_into_data(F), float_device);
+
     forward! {
-        float_from_data(data: TensorData, device: Device) -> F;
-        float_random(shape: Shape, distribution: Distribution, device: Device, dtype: FloatDType) -> F;
-        float_zeros(shape: Shape, device: Device, dtype: FloatDType) -> F;
-        float_ones(shape: Shape, device: Device, dtype: FloatDType) -> F;
-        float_full(shape: Shape, fill_value: Scalar, device: Device, dtype: FloatDType) -> F;
-        float_into_data(tensor: F) -> (impl Future<Output = Result<TensorData, ExecutionError>> + Send);
         float_into_int(tensor: F, out_dtype: IntDType) -> I;
-        float_empty(shape: Shape, device: Device, dtype: FloatDType) -> F;
         float_remainder(lhs: F, rhs: F) -> F;
         float_remainder_scalar(lhs: F, rhs: Scalar) -> F;
         float_cross(lhs: F, rhs: F, dim: usize) -> F;

@@ -24,6 +24,10 @@ macro_rules! to_inner {
     ($value:ident: (Option<F>)) => {
         $value.map($crate::quantized::Float::dense)
     };
+    ($value:ident: Device) => {{
+        $crate::error::OrPanic::or_panic(K::admit(0, $value));
+        $value
+    }};
     ($value:ident: $type:tt) => {
         $value
     };
@@ -69,4 +73,16 @@ macro_rules! unary {
             }
         }
     )*};
+}
+
+/// An op that brings a tensor to the host.
+macro_rules! read {
+    ($name:ident($type:tt), $device:ident) => {
+        fn $name(
+            tensor: op_type!($type),
+        ) -> impl Future<Output = Result<TensorData, ExecutionError>> + Send {
+            let tensor = to_inner!(tensor: $type);
+            K::read(K::Inner::$device(&tensor), K::Inner::$name(tensor))
+        }
+    };
 }

@@ -13,9 +13,10 @@ use crate::kernels::{Device, Kernels};
 
 #[deny(clippy::missing_trait_methods)]
 impl<K: Kernels> IntTensorOps<Self> for Int8Backend<K> {
+    read!(int_into_data(I), int_device);
+
     forward! {
         int_empty(shape: Shape, device: Device, dtype: IntDType) -> I;
-        int_into_data(tensor: I) -> (impl Future<Output = Result<TensorData, ExecutionError>> + Send);
         int_from_data(data: TensorData, device: Device) -> I;
         int_device(tensor: (&I)) -> (Device<K>);
         int_to_device(tensor: I, device: Device) -> I;

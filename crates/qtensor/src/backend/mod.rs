@@ -14,7 +14,8 @@ mod qtensor;
 use std::marker::PhantomData;
 
 use burn_backend::ops::{
-    QTensorOps, TransactionOps, TransactionPrimitive, TransactionPrimitiveData,
+    BoolTensorOps, FloatTensorOps, IntTensorOps, QTensorOps, TransactionOps, TransactionPrimitive,
+    TransactionPrimitiveData,
 };
 use burn_backend::tensor::FloatTensor;
 use burn_backend::{
@@ -24,6 +25,7 @@ use burn_backend::{
 use burn_core::tensor::Tensor;
 
 use self::burn_quantized::BurnQuantized;
+use crate::error::OrPanic;
 use crate::kernels::{Device, Kernels};
 use crate::quantized::Float;
 
@@ -41,9 +43,11 @@ pub trait QBackend: Backend {
     #[doc(hidden)]
     fn unwrap(tensor: FloatTensor<Self>) -> Float<Self::Kernels>;
 
-    /// Says which int8 kernels run on `device`, such as `avx512-vnni, 2 threads`.
-    fn kernel_name(device: &Self::Device) -> String {
-        Self::Kernels::name(device)
+    /// Says which int8 kernels run on `device`, such as `avx512-vnni, 2 threads`. It fails if none
+    /// can, as on a machine without a GPU adapter.
+    fn kernel_name(device: &Self::Device) -> crate::Result<String> {
+        Self::Kernels::admit(0, device)?;
+        Ok(Self::Kernels::name(device))
     }
 }
 
@@ -83,10 +87,13 @@ impl<K: Kernels> BackendTypes for Int8Backend<K> {
 #[deny(clippy::missing_trait_methods)]
 impl<K: Kernels> Backend for Int8Backend<K> {
     forward! {
-        ad_enabled(device: Device) -> bool;
+        ad_enabled(device: (&Device<K>)) -> bool;
         seed(device: Device, seed: u64) -> ();
-        sync(device: Device) -> (Result<(), ExecutionError>);
         device_count(type_id: u16) -> usize;
+    }
+
+    fn sync(device: &Device<K>) -> Result<(), ExecutionError> {
+        burn_backend::read_sync(K::read(device.clone(), async { K::Inner::sync(device) }))
     }
 
     fn memory_cleanup(device: &Device<K>) {
@@ -117,7 +124,8 @@ impl<K: Kernels> Backend for Int8Backend<K> {
     fn supports_dtype(device: &Device<K>, dtype: DType) -> bool {
         match dtype {
             DType::QFloat(scheme) => burn_quantized::mode(&scheme).is_ok(),
-            _ => K::Inner::supports_dtype(device, dtype),
+            // burn asks this before it makes its first tensor on a device.
+            _ => K::admit(0, device).map(|()| K::Inner::supports_dtype(device, dtype)).or_panic(),
         }
     }
 
@@ -125,7 +133,7 @@ impl<K: Kernels> Backend for Int8Backend<K> {
         match dtype {
             DType::QFloat(_) if Self::supports_dtype(device, dtype) => DTypeUsage::general(),
             DType::QFloat(_) => DTypeUsageSet::empty(),
-            _ => K::Inner::dtype_usage(device, dtype),
+            _ => K::admit(0, device).map(|()| K::Inner::dtype_usage(device, dtype)).or_panic(),
         }
     }
 }
@@ -136,14 +144,15 @@ impl<K: Kernels> TransactionOps<Self> for Int8Backend<K> {
     ) -> Result<TransactionPrimitiveData, ExecutionError> {
         let TransactionPrimitive { read_floats, read_qfloats, read_ints, read_bools, .. } =
             transaction;
-        let floats = read_floats.into_iter().map(Float::dense).collect();
-        let mut data = K::Inner::tr_execute(TransactionPrimitive::new(
-            floats,
-            Vec::new(),
-            read_ints,
-            read_bools,
-        ))
-        .await?;
+        let floats: Vec<_> = read_floats.into_iter().map(Float::dense).collect();
+        let device = (floats.first().map(K::Inner::float_device))
+            .or_else(|| read_ints.first().map(K::Inner::int_device))
+            .or_else(|| read_bools.first().map(K::Inner::bool_device));
+        let inner = TransactionPrimitive::new(floats, Vec::new(), read_ints, read_bools);
+        let mut data = match device {
+            Some(device) => K::read(device, K::Inner::tr_execute(inner)).await?,
+            None => TransactionPrimitiveData::default(),
+        };
         for tensor in read_qfloats {
             data.read_qfloats.push(Self::q_into_data(tensor).await?);
         }

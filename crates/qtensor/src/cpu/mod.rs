@@ -7,7 +7,7 @@ mod storage;
 use std::marker::PhantomData;
 
 use burn_backend::tensor::{BoolTensor, FloatTensor};
-use burn_backend::{BoolDType, DType, Shape, TensorData, TensorMetadata};
+use burn_backend::{BoolDType, DType, ExecutionError, Shape, TensorData, TensorMetadata};
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Operand, Ranges, Unary, View};
 
@@ -62,6 +62,12 @@ impl<B: Host> Kernels for CpuKernels<B> {
     fn name(_: &B::Device) -> String {
         let threads = cpu::threads();
         format!("{}, {threads} thread{}", Isa::current(), if threads == 1 { "" } else { "s" })
+    }
+
+    fn admit(_: usize, _: &B::Device) -> Result<(), ExecutionError> {
+        let failure =
+            |error| ExecutionError::WithContext { reason: format!("QTENSOR_ISA: {error}") };
+        Isa::try_current().map(drop).map_err(failure)
     }
 
     fn release_memory() {

@@ -63,6 +63,7 @@ fn quantize_weight<B: QBackend>(site: &Site<B>, choice: Choice) -> Result<Quanti
     if weight.scales()?.iter().any(|scale| scale.is_nan()) {
         return Err(Error::NotFinite(site.path.clone()));
     }
+    let weight = site.layer.map_or(weight.clone(), |layer| weight.stored_as(layer.order()));
     Ok(Quantized { activations, ..weight })
 }
 

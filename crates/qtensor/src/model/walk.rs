@@ -15,6 +15,16 @@ pub(crate) enum Layer {
     Embedding,
 }
 
+impl Layer {
+    /// The axes of its weight, with the outputs first.
+    pub fn order(self) -> &'static [usize] {
+        match self {
+            Self::Linear => &[1, 0],
+            Self::Embedding => &[0, 1],
+        }
+    }
+}
+
 /// A float parameter, and where it sits in its module.
 pub(crate) struct Site<B: QBackend> {
     pub path: String,

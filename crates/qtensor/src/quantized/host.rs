@@ -98,6 +98,7 @@ impl<K: Kernels> Quantized<K> {
 
     /// The same bits and settings, on a device of any backend.
     pub(crate) fn transfer<L: Kernels>(&self, device: &Device<L>) -> Result<Quantized<L>> {
+        L::admit(self.data.codes.layout.len(), device)?;
         let Self { dtype, activations, output, .. } = *self;
         Ok(Quantized { dtype, activations, output, ..self.download()?.upload(device) })
     }

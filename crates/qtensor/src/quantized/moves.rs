@@ -100,6 +100,26 @@ impl<K: Kernels> Quantized<K> {
         Some(self.with(codes, grid))
     }
 
+    /// The same tensor, with its codes stored as products read them best: in the given order of
+    /// axes, of which all but the first make up the inner axis.
+    pub(crate) fn stored_as(&self, order: &[usize]) -> Self {
+        let source = View {
+            buffer: self.data.codes.buffer.clone(),
+            layout: self.data.codes.layout.permuted(order),
+        };
+        let mut target = Layout::contiguous(&source.layout.shape());
+        let lines = target.axes[0].len;
+        let pitch = (target.len() / lines.max(1)).next_multiple_of(K::ROW_ALIGN);
+        target.axes[0] = Axis::new(lines, 1, pitch as isize);
+        if source.layout == target {
+            return self.clone();
+        }
+        let mut layout = target.clone();
+        order.iter().zip(&target.axes).for_each(|(&axis, &stored)| layout.axes[axis] = stored);
+        let buffer = Storage::assemble(lines * pitch, &[Part { source, target }], &self.device);
+        self.with(View { buffer, layout }, self.data.grid.clone())
+    }
+
     pub(crate) fn repeated(&self, axis: usize, times: usize) -> Option<Self> {
         let mut shape = self.shape();
         shape[axis] *= times;

@@ -8,7 +8,7 @@ use qtensor_core::{Int8, Layout, View};
 
 use crate::backend::tensor;
 use crate::error::OrPanic;
-use crate::kernels::Storage;
+use crate::kernels::{Kernels, Storage};
 use crate::quantized::{Quantized, given_grid};
 use crate::{Error, QBackend, QTensorExt, Result, Scheme};
 
@@ -55,6 +55,7 @@ impl<B: QBackend, const D: usize> QTensor<B, D> {
     ) -> Result<Tensor<B, D>> {
         let data = data.into();
         check_rank::<D>(&data.shape)?;
+        B::Kernels::admit(data.num_elements() * size_of::<f32>(), device)?;
         Tensor::from_data(data, (device, DType::F32)).try_to_int8(scheme)
     }
 
@@ -107,6 +108,7 @@ impl<B: QBackend, const D: usize> QTensor<B, D> {
         let codes = codes.into();
         let shape = &codes.shape;
         check_rank::<D>(shape)?;
+        B::Kernels::admit(shape.num_elements(), device)?;
         let layout = Layout::blocked(shape, &scheme.block_shape(shape)?);
         let grid = given_grid::<B::Kernels>(scheme.mode, scales, zero_points, layout, device)?;
         let code = |value: f64| {

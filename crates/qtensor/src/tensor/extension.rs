@@ -6,7 +6,7 @@ use qtensor_core::{Layout, Params, Ranges};
 
 use crate::backend::{primitive, tensor};
 use crate::error::OrPanic;
-use crate::kernels::Storage;
+use crate::kernels::{Kernels, Storage};
 use crate::quantized::{Float, Quantized, given_grid, uniform};
 use crate::{Activations, Error, Mode, Output, QBackend, Result, Scheme};
 
@@ -133,6 +133,7 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
             return Ok(tensor(codes.transfer::<C::Kernels>(device)?));
         }
         let data = self.clone().dequantize().try_into_data()?;
+        C::Kernels::admit(data.bytes.len(), device)?;
         let dtype = data.dtype;
         Ok(Tensor::from_data(data, (device, dtype)))
     }
