@@ -13,7 +13,9 @@ use burn::tensor::quantization::{QTensorPrimitive, QuantLevel, QuantScheme, Quan
 use burn::tensor::{Distribution, Tensor, TensorData, activation};
 use burn_flex::Flex;
 use qtensor::{Config, Cpu, QBackend, QTensorExt};
-use qtensor_models::{BertConfig, Checkpoint, Pretrained};
+use qtensor_models::{
+    BertConfig, Cache, Checkpoint, LanguageModel, LlamaConfig, Pretrained, ResNetConfig,
+};
 use serde::Deserialize;
 
 /// Does some calls, and says how many.
@@ -66,6 +68,19 @@ enum Task {
     Encoder {
         shape: [usize; 2],
     },
+    Resnet {
+        folder: PathBuf,
+    },
+    /// One call is one generated token, of a run of this many from an empty cache.
+    Decode {
+        folder: PathBuf,
+        tokens: usize,
+    },
+    /// From a saved model, which this writes, to its first result.
+    Load {
+        folder: PathBuf,
+        file: PathBuf,
+    },
     Tensor {
         op: TensorOp,
         size: usize,
@@ -87,14 +102,14 @@ enum TensorOp {
     Sum,
 }
 
-/// How one backend quantizes a model and expands a tensor.
+/// How one backend quantizes a model, and makes sure that a result is really computed.
 trait Subject: Backend {
     fn convert<M: Module<Self>>(model: M, precision: Precision) -> Result<M> {
         anyhow::ensure!(precision == Precision::F32, "models run on plain burn in f32 only");
         Ok(model)
     }
 
-    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
+    fn expand<const D: usize>(tensor: Tensor<Self, D>) -> Tensor<Self, D> {
         tensor.dequantize()
     }
 }
@@ -104,7 +119,7 @@ impl<K: qtensor::kernels::Kernels> Subject for qtensor::Int8Backend<K> {
         quantized(model, precision)
     }
 
-    fn expand(tensor: Tensor<Self, 2>) -> Tensor<Self, 2> {
+    fn expand<const D: usize>(tensor: Tensor<Self, D>) -> Tensor<Self, D> {
         tensor.to_float()
     }
 }
@@ -125,11 +140,15 @@ fn burn_scheme<B: Backend>(block: Option<u8>) -> QuantScheme {
     QuantizedTensor::<B>::default_scheme().with_value(QuantValue::Q8S).with_level(level)
 }
 
+fn config<C: serde::de::DeserializeOwned>(folder: &Path) -> Result<C> {
+    Ok(serde_json::from_slice(&std::fs::read(folder.join("config.json"))?)?)
+}
+
 fn pretrained<C: Pretrained + serde::de::DeserializeOwned, B: Backend>(
     folder: &Path,
 ) -> Result<C::Model<B>> {
-    let config: C = serde_json::from_slice(&std::fs::read(folder.join("config.json"))?)?;
-    Ok(config.load(&Checkpoint::open(&[folder.join("model.safetensors")])?, &Default::default())?)
+    Ok(config::<C>(folder)?
+        .load(&Checkpoint::open(&[folder.join("model.safetensors")])?, &Default::default())?)
 }
 
 /// Makes `calls` calls, and then waits for the device.
@@ -174,7 +193,7 @@ impl Case {
                 };
                 let layers = (0..copies).map(copy).collect::<Result<Vec<_>>>()?;
                 work::<B, _>(calls, move |index| {
-                    computed(layers[index % copies].forward(x.clone()))
+                    B::expand(layers[index % copies].forward(x.clone()))
                 })
             }
             Task::Bert { folder, shape } => {
@@ -182,7 +201,7 @@ impl Case {
                 let tokens =
                     Tensor::<B, 2>::random(shape, Distribution::Uniform(1000.0, 28000.0), &device)
                         .int();
-                work::<B, _>(1, move |_| computed(model.forward(tokens.clone(), None)))
+                work::<B, _>(1, move |_| B::expand(model.forward(tokens.clone(), None)))
             }
             Task::Encoder { shape: [batch, tokens] } => {
                 let model = B::convert(
@@ -191,7 +210,44 @@ impl Case {
                 )?;
                 let x = random([batch, tokens, 384]);
                 work::<B, _>(1, move |_| {
-                    computed(model.forward(TransformerEncoderInput::new(x.clone())))
+                    B::expand(model.forward(TransformerEncoderInput::new(x.clone())))
+                })
+            }
+            Task::Resnet { folder } => {
+                let (model, image) = (
+                    B::convert(pretrained::<ResNetConfig, B>(&folder)?, precision)?,
+                    random([1, 3, 224, 224]),
+                );
+                work::<B, _>(1, move |_| B::expand(model.forward(image.clone())))
+            }
+            Task::Decode { folder, tokens } => {
+                let (model, mut cache) = (
+                    B::convert(pretrained::<LlamaConfig, B>(&folder)?, precision)?,
+                    Cache::default(),
+                );
+                work::<B, _>(tokens, move |index| {
+                    if index == 0 {
+                        cache = Cache::default();
+                    }
+                    let token = Tensor::from_data([[1000 + index as i32]], &device);
+                    LlamaConfig::logits(&model, LlamaConfig::states(&model, token, &mut cache))
+                        .into_data()
+                })
+            }
+            Task::Load { folder, file } => {
+                qtensor::save(
+                    &quantized(pretrained::<BertConfig, Cpu>(&folder)?, precision)?,
+                    &file,
+                )?;
+                work::<Cpu, _>(1, move |_| {
+                    let device = Default::default();
+                    let model = config::<BertConfig>(&folder).and_then(|it| {
+                        Ok(qtensor::load(it.init::<Cpu>(&device)?, &file, &device)?)
+                    });
+                    model
+                        .expect("the saved model loads")
+                        .forward(Tensor::ones([1, 16], &device), None)
+                        .into_data()
                 })
             }
             Task::Tensor { op, size, block } => {
@@ -199,11 +255,6 @@ impl Case {
             }
         }
     }
-}
-
-/// The last step of every timed call.
-fn computed<B: Subject, const D: usize>(tensor: Tensor<B, D>) -> Tensor<B, D> {
-    tensor
 }
 
 fn tensor_op<B: Subject>(
@@ -222,11 +273,11 @@ fn tensor_op<B: Subject>(
         TensorOp::Quantize => float.clone().quantize_dynamic(&scheme),
         TensorOp::Dequantize => B::expand(x.clone()),
         TensorOp::TransposedDequantize => B::expand(x.clone().transpose()),
-        TensorOp::Add => computed(x.clone() + y.clone()),
-        TensorOp::Matmul => computed(x.clone().matmul(y.clone())),
-        TensorOp::Exp => computed(x.clone().exp()),
-        TensorOp::Gelu => computed(activation::gelu(x.clone())),
-        TensorOp::Softmax => computed(activation::softmax(x.clone(), 1)),
-        TensorOp::Sum => computed(x.clone().sum_dim(0)),
+        TensorOp::Add => B::expand(x.clone() + y.clone()),
+        TensorOp::Matmul => B::expand(x.clone().matmul(y.clone())),
+        TensorOp::Exp => B::expand(x.clone().exp()),
+        TensorOp::Gelu => B::expand(activation::gelu(x.clone())),
+        TensorOp::Softmax => B::expand(activation::softmax(x.clone(), 1)),
+        TensorOp::Sum => B::expand(x.clone().sum_dim(0)),
     })
 }

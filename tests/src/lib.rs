@@ -14,6 +14,8 @@ mod cases;
 pub mod harness;
 mod reference;
 
+#[doc(hidden)]
+pub use cases::files::Mixed;
 pub use reference::Reference;
 
 /// Defines a `main` that runs the suite on each [`Target`](harness::Target).

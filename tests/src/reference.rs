@@ -128,7 +128,7 @@ impl Kernels for ReferenceKernels {
         shape: Shape,
         _: &FlexDevice,
     ) -> FlexTensor {
-        let lhs = Lhs { operand: slices(&lhs.operand), round_rows: lhs.round_rows };
+        let lhs = Lhs { operand: slices(&lhs.operand), rounding: lhs.rounding };
         let rhs = rhs.map(Elements::slice, Elements::slice);
         let values = reference::matmul(lhs, rhs, bias.as_ref().map(Elements::slice), &shape);
         FlexTensor::from_data(TensorData::new(values, shape))

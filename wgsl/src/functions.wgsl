@@ -47,6 +47,7 @@ fn op_Neg(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ SIGN); }
 fn op_Abs(x: f32) -> f32 { return bitcast<f32>(magnitude(x)); }
 fn op_Sign(x: f32) -> f32 { return f32(sign(order(x))); }
 fn op_Square(x: f32) -> f32 { return x * x; }
+fn op_Cube(x: f32) -> f32 { return x * x * x; }
 fn op_Recip(x: f32) -> f32 { return divide(1.0, x); }
 fn op_Sqrt(x: f32) -> f32 { return select(select(sqrt(x), x, magnitude(x) == INFINITY), nan(), order(x) < 0); }
 fn op_Round(x: f32) -> f32 { return round(x); }

@@ -4,6 +4,9 @@
 #field depth
 #field pitch
 #field input_map
+// The bits of a given scale, or 0. With one, there are no outliers.
+#field given_scale
+#field given_zero_point
 #buffer input: vec4<f32>
 // With codes, only the outliers are written here.
 #buffer floats: vec4<f32>
@@ -73,7 +76,7 @@ fn main(
     var root = u32(round(sqrt(f32(squared))));
     root -= u32(root * root > squared);
     // A row that is not finite has no outliers, so that its extent is not finite either.
-    let limit = select(magnitude(f32(root + 1u) * level_size), ~SIGN, top >= INFINITY);
+    let limit = select(magnitude(f32(root + 1u) * level_size), ~SIGN, top >= INFINITY || info[GIVEN_SCALE] != 0u);
     var extent = vec2(0u);
     for (var index = lane; index < quads; index += LANES) {
         let x = quad(first, index);
@@ -85,7 +88,10 @@ fn main(
     atomicMax(&totals[4], extent.y);
     workgroupBarrier();
 
-    let params = covering(vec2(atomicLoad(&totals[3]), atomicLoad(&totals[4])), 255.0);
+    var params = covering(vec2(atomicLoad(&totals[3]), atomicLoad(&totals[4])), 255.0);
+    if info[GIVEN_SCALE] != 0u && top <= INFINITY {
+        params = Params(bitcast<f32>(info[GIVEN_SCALE]), bitcast<i32>(info[GIVEN_ZERO_POINT]));
+    }
     let start = row * (info[PITCH] / 4u);
     for (var index = lane; index < quads; index += LANES) {
         let x = quad(first, index);

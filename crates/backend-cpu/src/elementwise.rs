@@ -169,9 +169,10 @@ fn unary<S: Simd>(s: S, op: Unary, x: &[f32], mut dest: Dest<'_, f32>) {
     match op {
         Unary::Exp => with!(math::exp),
         Unary::Gelu => with!(math::gelu),
+        Unary::Tanh => with!(math::tanh),
         Unary::Sigmoid => with!(math::sigmoid),
         _ => specialize!(
-            op: Unary[Neg Abs Sign Square Recip Sqrt Round Floor Ceil Trunc Relu],
+            op: Unary[Neg Abs Sign Square Cube Recip Sqrt Round Floor Ceil Trunc Relu],
             map(x, dest, #[inline(always)] |x| op().apply(x))
         ),
     }

@@ -6,6 +6,7 @@
 mod buffer;
 mod convert;
 mod elementwise;
+mod images;
 mod isa;
 mod matmul;
 mod moves;
@@ -20,8 +21,9 @@ mod values;
 
 pub use buffer::{Buffer, plain_grid};
 pub use elementwise::{evaluate, test};
+pub use images::{ChannelAffine, Window, max_pool};
 pub use isa::{Isa, IsaError};
-pub use matmul::{matmul, matmul_float};
+pub use matmul::{attention, matmul, matmul_float, matmul_patches};
 pub use moves::{assemble, copy, gather};
 pub use normalize::{layer_norm, softmax};
 pub use pool::threads;

@@ -43,14 +43,18 @@ pub fn assemble<T: Element>(len: usize, parts: &[Part<&[T]>]) -> Values<T> {
 /// No two positions of `target` may share a slot.
 unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: Output<'_, T>) {
     collapse(&mut [&mut source.layout, &mut target]);
-    if !target.inner().is_dense() {
-        source.layout.axes.push(Axis::shared(1));
-        target.axes.push(Axis::shared(1));
+    // Rows of a few elements cost more to find than to copy, so a longer axis goes last.
+    let longest = (0..target.rank()).max_by_key(|&axis| target.axes[axis].len).unwrap_or(0);
+    if target.inner().len < 8 {
+        let last = target.rank() - 1;
+        (source.layout, target) =
+            (source.layout.swapped(longest, last), target.swapped(longest, last));
     }
     let row_len = target.inner().len;
     // SAFETY: each position is visited once, and the caller promises it a slot of its own.
     let dest = |start, len| unsafe { output.dest(start, len) };
-    if let Some(axis) = transpose::dense_axis(&source.layout) {
+    if let Some(axis) = transpose::dense_axis(&source.layout).filter(|_| target.inner().is_dense())
+    {
         let rows = target.rank() - 2;
         let (from, to) = (source.layout.swapped(axis, rows), target.swapped(axis, rows));
         let (isa, height) = (Isa::current(), to.axes[rows].len);
@@ -76,8 +80,14 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
     let pieces = pool::Pieces::new(target.len(), 1);
     pool::for_each(pieces.count(), |index| {
         for (_, tile) in Tile::cover(pieces.get(index), row_len) {
-            tile.slots(&source.layout)
-                .copy(source.buffer, dest(tile.slots(&target).first, tile.len));
+            let (from, to) = (tile.slots(&source.layout), tile.slots(&target));
+            if to.axis.is_dense() {
+                from.copy(source.buffer, dest(to.first, tile.len));
+            } else {
+                (0..tile.len).for_each(|index| {
+                    dest(to.at(index), 1).copy_from(&[source.buffer[from.at(index)]])
+                });
+            }
         }
     });
 }

@@ -4,7 +4,7 @@
 
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{
-    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Unary, View, reference,
+    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Rounding, Unary, View, reference,
 };
 use region::Protection;
 
@@ -103,17 +103,20 @@ fn products_stay_in_bounds() {
             );
             let held = rhs.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
             let x = Operand::Float(edge.floats(&[rows, depth]));
-            for (operand, round_rows) in [
-                (x.clone(), false),
-                (x, true),
-                (Operand::Int8(edge.int8(&[rows, depth], &[1, depth])), false),
+            for (operand, rounding) in [
+                (x.clone(), Rounding::None),
+                (x, Rounding::PerRow),
+                (Operand::Int8(edge.int8(&[rows, depth], &[1, depth])), Rounding::None),
             ] {
-                let lhs = Lhs { operand, round_rows };
+                let lhs = Lhs { operand, rounding };
                 let expected = reference::matmul(lhs.clone(), rhs.clone(), Some(bias), &shape);
                 let actual = cpu::matmul(lhs, held.map(|it| it, |&it| it), Some(bias), &shape);
                 // Rounded rows are not whole numbers. Each term is below 1,000.
-                let bound =
-                    if round_rows { (depth * depth) as f32 * 1000.0 * f32::EPSILON } else { 0.0 };
+                let bound = if rounding == Rounding::PerRow {
+                    (depth * depth) as f32 * 1000.0 * f32::EPSILON
+                } else {
+                    0.0
+                };
                 assert!(
                     actual
                         .iter()

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use qtensor_core::{Axis, Expr, Int8, Layout, Lhs, MAX_SEGMENT, Operand, Part, Span, View};
+use qtensor_core::{
+    Axis, Expr, Int8, Layout, Lhs, MAX_SEGMENT, Operand, Params, Part, Rounding, Span, View,
+};
 use qtensor_wgsl::{Method, Shader};
 
 use crate::launch::{Launch, TUNING};
@@ -56,7 +58,7 @@ pub fn matmul(
         _ if !segment.is_multiple_of(ROW_ALIGN) => Method::Floats,
         Operand::Int8(tensor) => Method::Codes { affine: tensor.grid.zero_points.is_some() },
         _ if rows <= FEW_ROWS => Method::FewRows(rows.div_ceil(rows.div_ceil(4)) as u32),
-        _ if lhs.round_rows && prefers_dots => Method::Rounded,
+        _ if lhs.rounding != Rounding::None && prefers_dots => Method::Rounded,
         _ => Method::Floats,
     };
 
@@ -118,15 +120,19 @@ fn left_side(
             layout: Layout::contiguous(shape),
         },
     })?;
-    if !lhs.round_rows {
-        return Ok((launch, input));
-    }
+    let given = match lhs.rounding {
+        Rounding::None => return Ok((launch, input)),
+        Rounding::PerRow => Params { scale: 0.0, zero_point: 0 },
+        Rounding::Fixed(params) => params,
+    };
     let depth = input.layout.inner().len;
     let (rows, pitch) = (input.layout.len() / depth, depth.next_multiple_of(32));
     let (floats, layout) = (Buffer::empty::<f32>(gpu, rows * pitch)?, padded(shape, pitch));
     let round = Launch::new(Shader::RoundRows { codes: method == Method::Rounded })
         .field("depth", depth)
         .field("pitch", pitch)
+        .field("given_scale", given.scale.to_bits() as usize)
+        .field("given_zero_point", given.zero_point as usize)
         .buffer("input", &input.buffer)
         .layout_of("input", "_map", &input.layout)
         .buffer("floats", &floats);

@@ -18,7 +18,7 @@ macro_rules! listed {
 listed! {
     /// A function of one value.
     pub enum Unary {
-        Neg, Abs, Sign, Square, Recip, Sqrt, Round, Floor, Ceil, Trunc, Exp, Log, Log1p, Erf,
+        Neg, Abs, Sign, Square, Cube, Recip, Sqrt, Round, Floor, Ceil, Trunc, Exp, Log, Log1p, Erf,
         Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Relu, Gelu,
         Sigmoid,
     }
@@ -34,6 +34,7 @@ impl Unary {
             Self::Sign if x == 0.0 => 0.0,
             Self::Sign => x.signum(),
             Self::Square => x * x,
+            Self::Cube => x * x * x,
             Self::Recip => 1.0 / x,
             Self::Sqrt => x.sqrt(),
             Self::Round => x.round_ties_even(),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{Axis, Expr, Layout, collapse};
+use crate::{Axis, Expr, Layout, Mode, Params, collapse};
 
 /// A buffer, seen as a tensor.
 #[derive(Clone, Debug)]
@@ -157,8 +157,33 @@ impl<B> Part<B> {
 pub struct Lhs<C, F> {
     /// A float or quantized tensor.
     pub operand: Operand<C, F>,
-    /// Whether float rows are first rounded to int8, by the rule in [`outliers`](crate::outliers).
-    pub round_rows: bool,
+    /// What happens to float rows first.
+    pub rounding: Rounding,
+}
+
+/// How the float rows of a product are rounded to int8.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rounding {
+    /// Not at all.
+    None,
+    /// Each over its own range, by the rule in [`outliers`](crate::outliers).
+    PerRow,
+    /// With these affine parameters. A row that holds NaN becomes NaN.
+    Fixed(Params),
+}
+
+impl Rounding {
+    /// The values that a row stands for once it is rounded.
+    pub fn apply(self, row: &[f32]) -> Vec<f32> {
+        match self {
+            Self::None => row.to_vec(),
+            Self::PerRow => crate::outliers::round_row(row),
+            Self::Fixed(_) if row.iter().any(|x| x.is_nan()) => vec![f32::NAN; row.len()],
+            Self::Fixed(params) => {
+                row.iter().map(|&x| params.dequantize(params.quantize(Mode::Affine, x))).collect()
+            }
+        }
+    }
 }
 
 /// The longest integer dot product that stays exact in i32: 32,768 * 255 * 255 < 2^31.

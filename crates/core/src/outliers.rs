@@ -27,15 +27,17 @@ pub fn limit(level_size: f32, sum_of_squares: u64, len: usize) -> f32 {
     (squared.sqrt().floor() + 1.0) * level_size
 }
 
+/// The magnitude above which a value of this row is an outlier, if the row is finite.
+pub fn row_limit(row: &[f32]) -> Option<f32> {
+    let size =
+        level_size(Some(Extent::of(row.iter().copied()).magnitude()).filter(|it| it.is_finite())?);
+    let levels = row.iter().map(|x| (x.abs() / size).round_ties_even() as u64);
+    Some(limit(size, levels.map(|level| level * level).sum(), row.len()))
+}
+
 /// The values that a row stands for once it is rounded. A row that is not finite becomes NaN.
 pub fn round_row(row: &[f32]) -> Vec<f32> {
-    let magnitude = Extent::of(row.iter().copied()).magnitude();
-    if !magnitude.is_finite() {
-        return vec![f32::NAN; row.len()];
-    }
-    let size = level_size(magnitude);
-    let levels = row.iter().map(|x| (x.abs() / size).round_ties_even() as u64);
-    let limit = limit(size, levels.map(|level| level * level).sum(), row.len());
+    let Some(limit) = row_limit(row) else { return vec![f32::NAN; row.len()] };
     let inliers = row.iter().copied().filter(|x| x.abs() <= limit);
     let params = Params::covering(Mode::Affine, Extent::of(inliers));
     let round = |x| params.dequantize(params.quantize(Mode::Affine, x));

@@ -3,7 +3,8 @@
 use crate::SchemeError;
 
 /// How a range of real values is laid over the int8 codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// Codes -128..=127 span the range, and a zero point marks 0.
     Affine,

@@ -1,8 +1,6 @@
 //! Every kernel as a plain loop over positions. It is slow, and it defines the right answer.
 
-use crate::{
-    Expr, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Part, Ranges, View, outliers,
-};
+use crate::{Expr, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Part, Ranges, View};
 
 /// An operand in host memory.
 pub type Input<'a> = Operand<&'a [i8], &'a [f32]>;
@@ -91,10 +89,8 @@ pub fn matmul(
     let rhs_shape = rhs.codes.layout.shape();
     let (k, n) = (rhs_shape[shape.len() - 2], rhs_shape[shape.len() - 1]);
     let m = shape[shape.len() - 2];
-    let mut left = evaluate(Expr::Read(lhs.operand), &[&shape[..shape.len() - 1], &[k]].concat());
-    if lhs.round_rows {
-        left = left.chunks(k.max(1)).flat_map(outliers::round_row).collect();
-    }
+    let left = evaluate(Expr::Read(lhs.operand), &[&shape[..shape.len() - 1], &[k]].concat());
+    let left: Vec<_> = left.chunks(k.max(1)).flat_map(|row| lhs.rounding.apply(row)).collect();
     let right = evaluate(Expr::Read(Operand::Int8(rhs)), &rhs_shape);
     let value = |index: usize| {
         let (row, column) = (index / n, index % n);

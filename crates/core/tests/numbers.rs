@@ -90,6 +90,7 @@ fn functions_at_worked_points() {
         (Abs, 2.5),
         (Sign, -1.0),
         (Square, 6.25),
+        (Cube, -15.625),
         (Recip, -0.4),
         (Round, -2.0),
         (Floor, -3.0),
@@ -183,7 +184,7 @@ fn the_reference_on_worked_cases() {
     let rhs = Int8 { codes: view(&[2, 4, 6, 8, 10, 12, 0, 0, 2, 2, 0, 0], &[2, 2, 3]), grid };
     let lhs = Lhs {
         operand: Operand::Float(view(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0], &[2, 2, 2])),
-        round_rows: false,
+        rounding: qtensor_core::Rounding::None,
     };
     let expected = [9.5, 12.0, 15.0, 19.5, 26.0, 33.0, 6.5, 0.0, 5.0, 8.5, 0.0, 7.0];
     assert_eq!(reference::matmul(lhs, rhs, Some(&[0.5, 0.0, 0.0]), &[2, 2, 3]), expected);

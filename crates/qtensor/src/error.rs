@@ -35,7 +35,23 @@ pub enum Error {
     NothingToQuantize,
     #[error("the two models differ at parameter `{0}`")]
     ModelsDiffer(String),
-    #[error("parameter `{path}`: {cause}")]
+    #[error("{0}")]
+    Setting(String),
+    #[error(
+        "the budget of {budget} cannot be met: the least loss with any layer in int8 was {least}"
+    )]
+    Budget { budget: f64, least: f64 },
+    #[error("it is missing")]
+    Missing,
+    #[error("the module has no such parameter")]
+    Unused,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{}: {cause}", path.display())]
+    File { path: std::path::PathBuf, cause: Box<Error> },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("tensor `{path}`: {cause}")]
     Parameter { path: String, cause: Box<Error> },
     #[error("{}", reason(.0))]
     Execution(ExecutionError),
@@ -64,6 +80,14 @@ fn examples(paths: &[String]) -> String {
 }
 
 impl Error {
+    pub(crate) fn invalid(cause: impl std::fmt::Display) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+
+    pub(crate) fn in_file(self, path: &std::path::Path) -> Self {
+        Self::File { path: path.into(), cause: self.into() }
+    }
+
     pub(crate) fn at(self, path: &str) -> Self {
         Self::Parameter { path: path.into(), cause: self.into() }
     }

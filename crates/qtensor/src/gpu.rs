@@ -170,7 +170,7 @@ impl Kernels for GpuKernels {
         shape: Shape,
         device: &WgpuDevice,
     ) -> Tensor {
-        let lhs = Lhs { operand: buffers(lhs.operand), round_rows: lhs.round_rows };
+        let lhs = Lhs { operand: buffers(lhs.operand), rounding: lhs.rounding };
         let rhs = rhs.map(Elements::buffer, Elements::buffer);
         gpu::matmul(&open(device), lhs, rhs, bias.map(|it| it.0), &shape).or_panic().into_tensor(
             shape,

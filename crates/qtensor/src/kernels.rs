@@ -6,7 +6,9 @@ use std::fmt::Debug;
 use burn_backend::ops::{ActivationOps, FloatTensorOps, ModuleOps};
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
 use burn_backend::{Backend, BoolDType, ExecutionError, Shape};
-pub use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, View};
+pub use qtensor_core::{
+    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, Rounding, View,
+};
 
 use crate::Mode;
 
@@ -18,6 +20,51 @@ pub type Dense<K> = FloatTensor<<K as Kernels>::Inner>;
 pub type Stored<K> = Int8<<K as Kernels>::Bytes, <K as Kernels>::Floats>;
 /// An operand in `K`'s buffers.
 pub type Input<K> = Operand<<K as Kernels>::Bytes, <K as Kernels>::Floats>;
+
+/// An operand as burn gives it.
+#[derive(Clone, Copy, Debug)]
+pub enum Term<T> {
+    /// A tensor.
+    Tensor(T),
+    /// A number.
+    Scalar(f32),
+}
+
+/// The scores `queries @ keys * factor`, with each mask's value where that mask is true.
+#[derive(Clone, Debug)]
+pub struct Attention<B: Backend> {
+    /// Of shape `[batch, heads, queries, depth]`.
+    pub queries: FloatTensor<B>,
+    /// Of shape `[batch, heads, depth, keys]`.
+    pub keys: FloatTensor<B>,
+    /// What every score is multiplied by.
+    pub factor: Option<f32>,
+    /// Masks that broadcast to the scores, in the order that they apply.
+    pub masks: Vec<(BoolTensor<B>, f32)>,
+}
+
+/// `(input - center) / divisor * factor + shift + residual`, perhaps rectified. All but the input
+/// and the residual have one value for each index along axis 1.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the formula names the fields")]
+pub struct ChannelAffine<B: Backend> {
+    pub input: FloatTensor<B>,
+    pub center: FloatTensor<B>,
+    pub divisor: Option<FloatTensor<B>>,
+    pub factor: Option<FloatTensor<B>>,
+    pub shift: Option<FloatTensor<B>>,
+    pub residual: Option<FloatTensor<B>>,
+    pub is_rectified: bool,
+}
+
+/// Kernels for whole patterns of ops, on f32 tensors that are not empty.
+pub trait Fused<B: Backend>: Sync {
+    /// `softmax(scores) @ values`.
+    fn attention(&self, scores: Attention<B>, values: FloatTensor<B>) -> FloatTensor<B>;
+
+    /// The value of the formula.
+    fn channel_affine(&self, formula: ChannelAffine<B>) -> FloatTensor<B>;
+}
 
 /// Elements on a device of backend `B`. They never change, and clones share them.
 pub trait Storage<B: Backend>: Clone + Debug + Send + Sync + 'static {
@@ -61,6 +108,12 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
 
     /// Products are fastest on weights whose inner axis is dense, and starts on multiples of this.
     const ROW_ALIGN: usize = 1;
+
+    /// Whether [`matmul_patches`](Self::matmul_patches) is worth trying.
+    const READS_PATCHES: bool = false;
+
+    /// The device's fused kernels. Without any, no op is ever held back.
+    const FUSED: Option<&'static dyn Fused<Self::Inner>> = None;
 
     /// Says which kernels run, for reports.
     fn name(device: &Device<Self>) -> String;
@@ -113,6 +166,16 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         device: &Device<Self>,
     ) -> Dense<Self>;
 
+    /// As [`matmul`](Self::matmul), for a left side of rank 6: three axes make up its rows, and
+    /// three its inner axis, along which its scales do not change. The result is a matrix.
+    fn matmul_patches(
+        _patches: Stored<Self>,
+        _rhs: Stored<Self>,
+        _bias: Option<Self::Floats>,
+    ) -> Option<Dense<Self>> {
+        None
+    }
+
     /// A float op that a device may do faster than its inner backend, in any float type.
     fn matmul_float(lhs: Dense<Self>, rhs: Dense<Self>) -> Dense<Self> {
         Self::Inner::float_matmul(lhs, rhs)
@@ -123,9 +186,19 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         Self::Inner::float_reshape(tensor, shape)
     }
 
-    /// A float op that a device may do faster than its inner backend, in any float type.
-    fn gelu(tensor: Dense<Self>) -> Dense<Self> {
-        Self::Inner::gelu(tensor)
+    /// An element-wise op on floats of any type, if the device does it faster than its inner backend.
+    fn elementwise(_expr: Expr<Term<&Dense<Self>>>) -> Option<Dense<Self>> {
+        None
+    }
+
+    /// A max pool without dilation, if the device does it faster than its inner backend.
+    fn max_pool(
+        _x: &Dense<Self>,
+        _kernel: [usize; 2],
+        _stride: [usize; 2],
+        _padding: [usize; 2],
+    ) -> Option<Dense<Self>> {
+        None
     }
 
     /// A float op that a device may do faster than its inner backend, in any float type.

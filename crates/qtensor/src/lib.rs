@@ -21,9 +21,11 @@
 //! burn lacks.
 
 mod backend;
+mod calibrate;
 mod compare;
 mod cpu;
 mod error;
+mod file;
 #[cfg(feature = "gpu")]
 mod gpu;
 pub mod kernels;
@@ -32,14 +34,19 @@ mod quantized;
 mod tensor;
 
 pub use backend::{Int8Backend, QBackend};
-pub use compare::{LayerReport, Metrics, Report, compare};
+pub use calibrate::{Calibration, RangeMethod};
+pub use compare::{Distribution, LayerReport, Metrics, Report, compare};
 #[cfg(feature = "ndarray")]
 pub use cpu::CpuNdArray;
 pub use cpu::{Cpu, CpuKernels};
 pub use error::{Error, Result};
+pub use file::{is_quantized_file, load, save};
 #[cfg(feature = "gpu")]
 pub use gpu::{Gpu, GpuKernels};
-pub use model::{Config, ParamSummary, Summary, dequantize, quantize, quantize_copy, summary};
+pub use model::{
+    Budgeted, Config, Exception, ParamSummary, Spared, Summary, dequantize, quantize,
+    quantize_copy, quantize_within, summary, transfer,
+};
 pub use qtensor_backend_cpu::{Isa, IsaError};
 #[cfg(feature = "gpu")]
 #[doc(hidden)]

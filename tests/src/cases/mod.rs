@@ -2,10 +2,14 @@
 
 mod arithmetic;
 mod burn_api;
+mod calibration;
 mod chains;
 mod comparing;
+mod conv;
 mod everyday;
+pub(crate) mod files;
 mod floats;
+mod fusion;
 mod matmul;
 mod models;
 mod moves;

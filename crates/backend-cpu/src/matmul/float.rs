@@ -42,6 +42,30 @@ pub struct FloatRows<'a> {
 }
 
 impl<'a> FloatRows<'a> {
+    /// These rows of a matrix: in place if they are dense floats, and else copied to `scratch`.
+    pub fn of(
+        isa: Isa,
+        matrix: &Input<'a>,
+        rows: Range<usize>,
+        depth: usize,
+        scratch: &'a mut Vec<f32>,
+    ) -> Self {
+        if let Operand::Float(View { buffer, layout }) = matrix
+            && layout.inner().is_dense()
+            && layout.axes[0].block == 1
+            && let Ok(pitch) = layout.axes[0].stride.try_into()
+        {
+            return Self {
+                values: &buffer[layout.leading_slot(1, rows.start)..],
+                pitch,
+                count: rows.len(),
+                depth,
+            };
+        }
+        copy_rows(isa, matrix, rows, depth, scratch);
+        Self::dense(scratch, depth)
+    }
+
     pub fn dense(values: &'a [f32], depth: usize) -> Self {
         Self { values, pitch: depth, count: values.len() / depth, depth }
     }
@@ -49,6 +73,19 @@ impl<'a> FloatRows<'a> {
     #[inline(always)]
     pub fn row(self, row: usize) -> &'a [f32] {
         &self.values[row * self.pitch..][..self.depth]
+    }
+}
+
+pub fn copy_rows(
+    isa: Isa,
+    matrix: &Input<'_>,
+    rows: Range<usize>,
+    depth: usize,
+    floats: &mut Vec<f32>,
+) {
+    floats.resize(rows.len() * depth, 0.0);
+    for (range, tile) in Tile::cover(rows.start * depth..rows.end * depth, depth) {
+        write_operand(isa, matrix, tile, Dest::new(&mut floats[range]));
     }
 }
 

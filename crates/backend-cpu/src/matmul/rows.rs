@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use qtensor_core::{Extent, Int8, Mode, Params, outliers};
+use qtensor_core::{Extent, Grid, Int8, Mode, Params, Rounding, outliers};
 
 use super::float::FloatRows;
 use super::packed::{DEPTH, Segment};
 use crate::convert::Extents;
+use crate::normalize::group_size;
 use crate::output::Dest;
 use crate::simd::{LANES, Reduce, Simd, vectors};
 use crate::tile::Tile;
@@ -21,6 +22,15 @@ pub struct Piece {
     /// The sum of the bytes less their zero point, if the other side has zero points.
     pub sum: i32,
     pub outliers: Range<usize>,
+}
+
+impl Piece {
+    /// For codes with the parameters in this slot.
+    #[inline(always)]
+    pub fn of_codes(grid: &Grid<&[i8], &[f32]>, slot: usize) -> Self {
+        let zero_point = grid.zero_points.map_or(0, |all| i32::from(all[slot])) + 128;
+        Self { scale: grid.scales[slot], zero_point, sum: 0, outliers: 0..0 }
+    }
 }
 
 /// A value that stays in f32. Its byte is the zero point.
@@ -59,15 +69,23 @@ impl Rows {
         start..start + segment.rows.len()
     }
 
-    /// Rounds `floats` by the rule in [`outliers`].
+    /// Rounds `floats`, as the first rows.
     #[inline(always)]
-    pub fn add_floats<S: Simd>(&mut self, s: S, floats: FloatRows<'_>, segments: &[Segment]) {
-        // Rows go in groups that stay in the first-level cache over the passes, and that share the
-        // slow steps between them.
-        let group = ((32 << 10) / (size_of::<f32>() * floats.depth)).clamp(1, LANES);
+    pub fn add_floats<S: Simd>(
+        &mut self,
+        s: S,
+        floats: FloatRows<'_>,
+        rounding: Rounding,
+        segments: &[Segment],
+    ) {
+        // Rows go in groups, which share the slow steps between the passes.
+        let group = group_size(floats.depth);
         for first in (0..floats.count).step_by(group) {
             let rows = first..floats.count.min(first + group);
-            let (limits, scales, zero_points) = fit(s, floats, rows.clone());
+            let (limits, scales, zero_points) = match rounding {
+                Rounding::Fixed(params) => fixed(floats, rows.clone(), params),
+                _ => fit(s, floats, rows.clone()),
+            };
             for (lane, row) in rows.enumerate() {
                 let params = Params { scale: scales[lane], zero_point: zero_points[lane] };
                 self.add_row(s, row, floats.row(row), limits[lane], params, segments);
@@ -87,7 +105,7 @@ impl Rows {
     ) {
         let (limit, scale) = (s.splat(limit), s.splat(params.scale));
         let zero_point = i32::from(params.zero_point) + 128;
-        let top = s.splat((255 - zero_point) as f32);
+        let (bottom, top) = (s.splat(-zero_point as f32), s.splat((255 - zero_point) as f32));
         for segment in segments {
             let values = &values[segment.rows.clone()];
             let place = self.place(row, segment);
@@ -103,9 +121,14 @@ impl Rows {
                         vectors!($len, |lanes| {
                             let x = s.load(&values[lanes()]);
                             found |= u64::from(s.greater_bits(s.abs(x), limit)) << lanes().start;
-                            // The zero point was rounded too, so only the top of the range can pass its code.
-                            let steps = s.min(s.div(s.keep_if_le(s.abs(x), limit, x), scale), top);
-                            s.store_bytes(bytes.part(lanes()), s.add_i(s.round(steps), s.splat_i(zero_point)));
+                            let steps = s.max(
+                                s.min(s.div(s.keep_if_le(s.abs(x), limit, x), scale), top),
+                                bottom,
+                            );
+                            s.store_bytes(
+                                bytes.part(lanes()),
+                                s.add_i(s.round(steps), s.splat_i(zero_point)),
+                            );
                         })
                     };
                 }
@@ -156,14 +179,7 @@ impl Rows {
             let bytes = &mut cast_slice_mut(&mut self.words)[place];
             tile.slots(&matrix.codes.layout).copy(matrix.codes.buffer, Dest::new(bytes));
             bytes.iter_mut().for_each(|byte| *byte ^= i8::MIN);
-            let slot = tile.slots(&matrix.grid.layout).first;
-            let zero_point = matrix.grid.zero_points.map_or(0, |all| i32::from(all[slot])) + 128;
-            self.pieces.push(Piece {
-                scale: matrix.grid.scales[slot],
-                zero_point,
-                sum: 0,
-                outliers: 0..0,
-            });
+            self.pieces.push(Piece::of_codes(&matrix.grid, tile.slots(&matrix.grid.layout).first));
         }
     }
 
@@ -190,6 +206,22 @@ impl Rows {
             }
         }
     }
+}
+
+/// As [`fit`], for given parameters.
+#[inline(always)]
+fn fixed(
+    floats: FloatRows<'_>,
+    rows: Range<usize>,
+    params: Params,
+) -> ([f32; LANES], [f32; LANES], [i8; LANES]) {
+    let mut scales = [params.scale; LANES];
+    for (scale, row) in scales.iter_mut().zip(rows) {
+        if floats.row(row).iter().fold(false, |has_nan, x| has_nan | x.is_nan()) {
+            *scale = f32::NAN;
+        }
+    }
+    ([f32::INFINITY; LANES], scales, [params.zero_point; LANES])
 }
 
 /// For each of up to 16 rows: the magnitude above which a value is an outlier, and the scale and

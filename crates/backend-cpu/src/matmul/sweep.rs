@@ -57,6 +57,8 @@ pub struct Block<'a> {
     /// The slot of the block's first row, at column 0.
     start: usize,
     columns: usize,
+    /// The distance between the starts of two rows.
+    pitch: usize,
     bias: Option<&'a [f32]>,
 }
 
@@ -67,9 +69,10 @@ impl<'a> Block<'a> {
         output: Output<'a, f32>,
         start: usize,
         columns: usize,
+        pitch: usize,
         bias: Option<&'a [f32]>,
     ) -> Self {
-        Self { output, start, columns, bias }
+        Self { output, start, columns, pitch, bias }
     }
 
     #[inline(always)]
@@ -90,7 +93,7 @@ impl<'a> Block<'a> {
         let lanes = self.lanes(panel);
         // SAFETY: `new`'s caller gave these slots to this block alone.
         s.store(
-            unsafe { self.output.dest(self.start + row * self.columns + lanes.start, lanes.len()) },
+            unsafe { self.output.dest(self.start + row * self.pitch + lanes.start, lanes.len()) },
             values,
         );
     }
@@ -102,7 +105,7 @@ impl<'a> Block<'a> {
         let lanes = self.lanes(panel);
         // SAFETY: the slots are this block's, and the caller says that they are written.
         s.load(unsafe {
-            self.output.written(self.start + row * self.columns + lanes.start, lanes.len())
+            self.output.written(self.start + row * self.pitch + lanes.start, lanes.len())
         })
     }
 }

@@ -55,6 +55,23 @@ pub fn sigmoid<S: Simd>(s: S, x: S::F) -> S::F {
     s.div(one, s.add(one, exp(s, s.sub(s.splat(0.0), x))))
 }
 
+/// tanh, to 4 ULP.
+#[inline(always)]
+pub fn tanh<S: Simd>(s: S, x: S::F) -> S::F {
+    const NEAR: f32 = 0.4;
+    let (size, one) = (s.abs(x), s.splat(1.0));
+    let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
+    let near = s.mul(x, polynomial(s, s.mul(x, x), series));
+    let decayed = decay(s, s.mul(size, s.splat(-2.0 * LOG2_E)));
+    let sign = s.and(cast(x), s.splat_i(i32::MIN));
+    let far = cast(s.add_i(cast(s.div(s.sub(one, decayed), s.add(one, decayed))), sign));
+    // The difference is 0 where the series applies, and keeps NaN, which is neither near nor far.
+    s.add(
+        s.keep_if_le(size, s.splat(NEAR), near),
+        s.sub(far, s.keep_if_le(size, s.splat(NEAR), far)),
+    )
+}
+
 /// The exact (erf) GELU, as `max(x, 0) - |x| * P(Z > |x|)`, to 1e-7 and one rounding.
 #[inline(always)]
 pub fn gelu<S: Simd>(s: S, x: S::F) -> S::F {

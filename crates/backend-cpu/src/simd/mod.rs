@@ -199,17 +199,7 @@ impl Reduce {
         }
     }
 
-    /// The result for one vector.
-    #[inline(always)]
-    pub fn one<S: Simd, V: Pod, T: Pod>(self, s: S, vector: V) -> T {
-        let mut vector = cast(vector);
-        for _ in 0..4 {
-            vector = self.halve(s, vector, vector);
-        }
-        cast::<_, [T; LANES]>(vector)[0]
-    }
-
-    /// The result for each of 16 vectors, in a quarter of the time of one after another.
+    /// The result for each of 16 vectors.
     #[inline(always)]
     pub fn each<S: Simd, V: Pod, T: Pod>(self, s: S, vectors: &[V; LANES]) -> [T; LANES] {
         let mut rows: [S::F; LANES] = cast(*vectors);

@@ -5,25 +5,26 @@ use burn_backend::ops::ActivationOps;
 use qtensor_core::{Expr, Unary};
 
 use super::Int8Backend;
-use crate::kernels::Kernels;
-use crate::quantized::{Float, Plan, Term};
+use crate::kernels::{Kernels, Term};
+use crate::quantized::{Float, Step};
 
 #[deny(clippy::missing_trait_methods)]
 impl<K: Kernels> ActivationOps<Self> for Int8Backend<K> {
     unary! {
-        relu => Relu,
+        gelu => Gelu,
         sigmoid => Sigmoid,
     }
 
-    fn gelu(tensor: Float<K>) -> Float<K> {
-        match Plan::new(Expr::Unary(Unary::Gelu, Term::Tensor(&tensor))) {
-            Some(plan) => plan.compute(),
-            None => Float::Dense(K::gelu(tensor.dense())),
-        }
+    fn relu(tensor: Float<K>) -> Float<K> {
+        (tensor.fused(Step::Relu))
+            .or_else(|| Float::computed(Expr::Unary(Unary::Relu, Term::Tensor(&tensor))))
+            .unwrap_or_else(|| Float::Dense(K::Inner::relu(tensor.dense())))
     }
 
     fn softmax(tensor: Float<K>, dim: usize) -> Float<K> {
-        Float::Dense(K::softmax(tensor.dense(), dim))
+        tensor
+            .fused(Step::Softmax(dim))
+            .unwrap_or_else(|| Float::Dense(K::softmax(tensor.dense(), dim)))
     }
 
     forward! {

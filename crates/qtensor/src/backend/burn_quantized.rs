@@ -3,17 +3,15 @@
 //! burn's schemes are symmetric, and their blocks are row-major runs. Once a move breaks those, the
 //! tensor reports a float type and hands burn exact floats.
 
-use burn_backend::ops::FloatTensorOps;
 use burn_backend::quantization::{QuantLevel, QuantScheme, QuantStore, QuantValue};
 use burn_backend::{DType, FloatDType, QTensorPrimitive, Shape, TensorData, TensorMetadata};
 use qtensor_core::{Layout, Params, Ranges};
 
-use super::Int8Backend;
 use crate::kernels::{Device, Kernels, Storage};
 use crate::quantized::{Float, HostInt8, cast, given_grid};
 use crate::{Error, Mode, Result};
 
-/// The quantized tensor primitive of [`Int8Backend`].
+/// The quantized tensor primitive of [`Int8Backend`](super::Int8Backend).
 #[derive(Clone, Debug)]
 pub struct BurnQuantized<K: Kernels> {
     /// If `runs_of` is set, a matrix with a row for each block.
@@ -74,7 +72,7 @@ impl<K: Kernels> BurnQuantized<K> {
     ) -> Result<Self> {
         let (mode, shape) = (mode(scheme)?, tensor.shape());
         let layout = grid(scheme, &shape)?;
-        let tensor = Int8Backend::float_reshape(tensor, layout.shape()[..].into());
+        let tensor = tensor.reshaped(layout.shape()[..].into());
         let ranges = match scales.filter(|_| !layout.is_empty()) {
             None => Ranges::Fresh(layout),
             Some(scales) => {
@@ -112,8 +110,9 @@ impl<K: Kernels> BurnQuantized<K> {
         }
         let codes = bytemuck::cast_slice(&data.bytes[..layout.len()]).to_vec();
         let (shape, block) = (layout.shape(), layout.block_shape());
-        let host = HostInt8 { mode, shape, block, codes, scales, zero_points: Vec::new() };
-        Ok(Self::new(host.upload(device).into(), &scheme, data.shape.clone()))
+        let host =
+            HostInt8 { mode, shape, block, codes, scales, zero_points: Vec::new(), kept: None };
+        Ok(Self::new(host.upload(device)?.into(), &scheme, data.shape.clone()))
     }
 
     /// burn's quantized data, if its scheme still describes this tensor.
@@ -140,13 +139,13 @@ impl<K: Kernels> BurnQuantized<K> {
     pub(super) fn reshaped(self, shape: Shape) -> Self {
         match self.runs_of {
             Some(_) => Self { runs_of: Some(shape), ..self },
-            None => Self { values: Int8Backend::float_reshape(self.values, shape), ..self },
+            None => Self { values: self.values.reshaped(shape), ..self },
         }
     }
 
     pub(super) fn into_float(self) -> Float<K> {
         match self.runs_of {
-            Some(shape) => Int8Backend::float_reshape(self.values, shape),
+            Some(shape) => self.values.reshaped(shape),
             None => self.values,
         }
     }

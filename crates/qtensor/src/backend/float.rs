@@ -11,32 +11,38 @@ use qtensor_core::{Binary, Expr, Span, Unary};
 
 use super::Int8Backend;
 use crate::error::OrPanic;
-use crate::kernels::{Device, Kernels};
-use crate::quantized::{Float, Plan, Quantized, Term};
+use crate::kernels::{Device, Kernels, Term};
+use crate::quantized::{Float, Plan, Quantized, Step};
 
-macro_rules! plan {
+macro_rules! expr {
     (Power, $lhs:ident, $rhs:ident: Scalar) => {
-        // This is how burn squares, and a square is exact.
-        Plan::new(match $rhs.elem() {
+        // Small whole powers are common, and products are faster and more exact than `pow`.
+        match $rhs.elem() {
             2.0 => Expr::Unary(Unary::Square, Term::Tensor(&$lhs)),
+            3.0 => Expr::Unary(Unary::Cube, Term::Tensor(&$lhs)),
             power => Expr::Binary(Binary::Pow, Term::Tensor(&$lhs), Term::Scalar(power)),
-        })
+        }
     };
     ($op:ident, $lhs:ident, $rhs:ident: F) => {
-        Plan::new(Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Tensor(&$rhs)))
+        Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Tensor(&$rhs))
     };
     ($op:ident, $lhs:ident, $rhs:ident: Scalar) => {
-        Plan::new(Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Scalar($rhs.elem())))
+        Expr::Binary(Binary::$op, Term::Tensor(&$lhs), Term::Scalar($rhs.elem()))
     };
 }
 
+/// After a bar comes the op's part in a fused pattern, which is tried first.
 macro_rules! binary {
-    ($($name:ident($rhs:tt) => $op:ident,)*) => {$(
+    ($($name:ident($rhs:tt) => $op:ident $(| $fuse:expr)?;)*) => {$(
         fn $name(lhs: Float<K>, rhs: op_type!($rhs)) -> Float<K> {
-            match plan!($op, lhs, rhs: $rhs) {
-                Some(plan) => plan.compute(),
-                None => Float::Dense(K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs))),
-            }
+            $(
+                let fuse: fn(&Float<K>, &op_type!($rhs)) -> Option<Float<K>> = $fuse;
+                if let Some(fused) = fuse(&lhs, &rhs) {
+                    return fused;
+                }
+            )?
+            Float::computed(expr!($op, lhs, rhs: $rhs))
+                .unwrap_or_else(|| Float::Dense(K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs))))
         }
     )*};
 }
@@ -44,7 +50,7 @@ macro_rules! binary {
 macro_rules! comparisons {
     ($($name:ident($rhs:tt) => $op:ident,)*) => {$(
         fn $name(lhs: Float<K>, rhs: op_type!($rhs), dtype: BoolDType) -> BoolTensor<Self> {
-            match plan!($op, lhs, rhs: $rhs) {
+            match Plan::new(expr!($op, lhs, rhs: $rhs)) {
                 Some(plan) => plan.test(dtype),
                 None => K::Inner::$name(lhs.dense(), to_inner!(rhs: $rhs), dtype),
             }
@@ -99,19 +105,19 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     binary! {
-        float_add(F) => Add,
-        float_add_scalar(Scalar) => Add,
-        float_sub(F) => Sub,
-        float_sub_scalar(Scalar) => Sub,
-        float_mul(F) => Mul,
-        float_mul_scalar(Scalar) => Mul,
-        float_div(F) => Div,
-        float_div_scalar(Scalar) => Div,
-        float_powf(F) => Pow,
-        float_powf_scalar(Scalar) => Power,
-        float_powi_scalar(Scalar) => Power,
-        float_clamp_min(Scalar) => AtLeast,
-        float_clamp_max(Scalar) => AtMost,
+        float_add(F) => Add | |x, y| x.fused(Step::Add(y)).or_else(|| y.fused(Step::Add(x)));
+        float_sub(F) => Sub | Float::fused_sub;
+        float_mul(F) => Mul | |x, y| x.fused(Step::Mul(y));
+        float_div(F) => Div | |x, y| x.fused(Step::Div(y));
+        float_add_scalar(Scalar) => Add;
+        float_sub_scalar(Scalar) => Sub;
+        float_mul_scalar(Scalar) => Mul | |x, &y| x.fused(Step::MulScalar(y));
+        float_div_scalar(Scalar) => Div | |x, &y| x.fused(Step::DivScalar(y));
+        float_powf(F) => Pow;
+        float_powf_scalar(Scalar) => Power;
+        float_powi_scalar(Scalar) => Power;
+        float_clamp_min(Scalar) => AtLeast;
+        float_clamp_max(Scalar) => AtMost;
     }
 
     comparisons! {
@@ -130,10 +136,13 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     fn float_clamp(tensor: Float<K>, min: Scalar, max: Scalar) -> Float<K> {
-        match Plan::new(Expr::Clamp(Term::Tensor(&tensor), min.elem(), max.elem())) {
-            Some(plan) => plan.compute(),
-            None => Float::Dense(K::Inner::float_clamp(tensor.dense(), min, max)),
-        }
+        Float::computed(Expr::Clamp(Term::Tensor(&tensor), min.elem(), max.elem()))
+            .unwrap_or_else(|| Float::Dense(K::Inner::float_clamp(tensor.dense(), min, max)))
+    }
+
+    fn float_mask_fill(tensor: Float<K>, mask: BoolTensor<Self>, value: Scalar) -> Float<K> {
+        (tensor.fused(Step::MaskFill(&mask, value)))
+            .unwrap_or_else(|| Float::Dense(K::Inner::float_mask_fill(tensor.dense(), mask, value)))
     }
 
     fn float_matmul(lhs: Float<K>, rhs: Float<K>) -> Float<K> {
@@ -145,7 +154,7 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     fn float_to_device(tensor: Float<K>, device: &Device<K>) -> Float<K> {
-        match tensor.quantized() {
+        match tensor.codes() {
             Some(codes) if codes.device == *device => tensor,
             Some(codes) => codes.transfer(device).or_panic().into(),
             None => Float::Dense(K::Inner::float_to_device(tensor.dense(), device)),
@@ -169,7 +178,7 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     fn float_reshape(tensor: Float<K>, shape: Shape) -> Float<K> {
-        tensor.moved(|it| it.reshaped(&shape), |it| K::reshape(it, shape.clone()))
+        tensor.reshaped(shape)
     }
 
     fn float_transpose(tensor: Float<K>) -> Float<K> {
@@ -177,17 +186,11 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     fn float_swap_dims(tensor: Float<K>, dim1: usize, dim2: usize) -> Float<K> {
-        tensor.moved(
-            |it| it.viewed(|layout| Some(layout.swapped(dim1, dim2))),
-            |it| K::Inner::float_swap_dims(it, dim1, dim2),
-        )
+        tensor.swapped(dim1, dim2)
     }
 
     fn float_permute(tensor: Float<K>, axes: &[usize]) -> Float<K> {
-        tensor.moved(
-            |it| it.viewed(|layout| Some(layout.permuted(axes))),
-            |it| K::Inner::float_permute(it, axes),
-        )
+        tensor.permuted(axes)
     }
 
     fn float_expand(tensor: Float<K>, shape: Shape) -> Float<K> {
@@ -282,7 +285,6 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         float_select_add(tensor: F, dim: usize, indices: I, value: F) -> F;
         float_slice_assign(tensor: F, slices: (&[Slice]), value: F) -> F;
         float_mask_where(tensor: F, mask: M, value: F) -> F;
-        float_mask_fill(tensor: F, mask: M, value: Scalar) -> F;
         float_sum(tensor: F) -> F;
         float_sum_dim(tensor: F, dim: usize) -> F;
         float_prod(tensor: F) -> F;

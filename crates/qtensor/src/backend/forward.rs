@@ -63,14 +63,12 @@ macro_rules! forward {
     )*};
 }
 
-/// Ops of one tensor that the int8 kernels compute when it is quantized.
+/// Ops of one tensor that our kernels compute when it is quantized, or when they are faster.
 macro_rules! unary {
     ($($name:ident => $op:ident,)*) => {$(
         fn $name(tensor: Float<K>) -> Float<K> {
-            match Plan::new(Expr::Unary(Unary::$op, Term::Tensor(&tensor))) {
-                Some(plan) => plan.compute(),
-                None => Float::Dense(K::Inner::$name(tensor.dense())),
-            }
+            Float::computed(Expr::Unary(Unary::$op, Term::Tensor(&tensor)))
+                .unwrap_or_else(|| Float::Dense(K::Inner::$name(tensor.dense())))
         }
     )*};
 }

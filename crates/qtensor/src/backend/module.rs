@@ -6,6 +6,7 @@ use burn_backend::ops::{
     MaxPool2dBackward, MaxPool2dWithIndices, ModuleOps, UnfoldOptions,
 };
 use burn_backend::tensor::IntTensor;
+use burn_backend::{Shape, TensorMetadata};
 
 use super::Int8Backend;
 use crate::kernels::Kernels;
@@ -19,6 +20,62 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
 
     fn embedding(weights: Float<K>, indices: IntTensor<Self>) -> Float<K> {
         Float::Dense(weights.embedding(indices))
+    }
+
+    fn conv2d(
+        x: Float<K>,
+        weight: Float<K>,
+        bias: Option<Float<K>>,
+        options: ConvOptions<2>,
+    ) -> Float<K> {
+        Float::Dense(x.conv2d(weight, bias.map(Float::dense), options))
+    }
+
+    fn conv1d(
+        x: Float<K>,
+        weight: Float<K>,
+        bias: Option<Float<K>>,
+        options: ConvOptions<1>,
+    ) -> Float<K> {
+        if weight.quantized().is_none() {
+            return Float::Dense(K::Inner::conv1d(
+                x.dense(),
+                weight.dense(),
+                bias.map(Float::dense),
+                options,
+            ));
+        }
+        let flat = |tensor: Float<K>| {
+            let [first, second, len] = tensor.shape().dims();
+            tensor.reshaped(Shape::new([first, second, 1, len]))
+        };
+        let ConvOptions { stride: [stride], padding: [padding], dilation: [dilation], groups } =
+            options;
+        let y = Self::conv2d(
+            flat(x),
+            flat(weight),
+            bias,
+            ConvOptions::new([1, stride], [0, padding], [1, dilation], groups),
+        );
+        let [batch, channels, _, len] = y.shape().dims();
+        y.reshaped(Shape::new([batch, channels, len]))
+    }
+
+    fn max_pool2d(
+        x: Float<K>,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+        dilation: [usize; 2],
+        ceil_mode: bool,
+    ) -> Float<K> {
+        let x = x.dense();
+        let ours = (dilation == [1, 1] && !ceil_mode)
+            .then(|| K::max_pool(&x, kernel, stride, padding))
+            .flatten();
+        Float::Dense(ours.unwrap_or_else(|| {
+            K::Inner::max_pool2d(x, kernel, stride, padding, dilation, ceil_mode)
+        }))
     }
 
     fn layer_norm(
@@ -35,11 +92,9 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         linear_x_backward(weight: F, output_grad: F) -> F;
         linear_weight_backward(x: F, output_grad: F) -> F;
         linear_bias_backward(output_grad: F) -> F;
-        conv1d(x: F, weight: F, bias: (Option<F>), options: (ConvOptions<1>)) -> F;
         conv1d_x_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<1>)) -> F;
         conv1d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<1>)) -> F;
         conv1d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        conv2d(x: F, weight: F, bias: (Option<F>), options: (ConvOptions<2>)) -> F;
         conv2d_x_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<2>)) -> F;
         conv2d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<2>)) -> F;
         conv2d_bias_backward(x: F, bias: F, output_grad: F) -> F;
@@ -73,7 +128,6 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         max_pool1d(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> F;
         max_pool1d_with_indices(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> (Wrapped<MaxPool1dWithIndices>);
         max_pool1d_with_indices_backward(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool, output_grad: F, indices: I) -> (Wrapped<MaxPool1dBackward>);
-        max_pool2d(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool) -> F;
         max_pool2d_with_indices(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool) -> (Wrapped<MaxPool2dWithIndices>);
         max_pool2d_with_indices_backward(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool, output_grad: F, indices: I) -> (Wrapped<MaxPool2dBackward>);
         interpolate(x: F, output_size: [usize; 2], options: InterpolateOptions) -> F;

@@ -41,6 +41,16 @@ impl Metrics {
         )?;
         Ok(sums.metrics())
     }
+
+    /// The same for values in host memory.
+    pub fn of_slices(reference: &[f32], actual: &[f32]) -> Result<Self> {
+        if reference.len() != actual.len() {
+            return Err(Error::Shapes(vec![reference.len()], vec![actual.len()]));
+        }
+        let mut sums = Sums::default();
+        sums.add_pairs(reference.iter().zip(actual).map(|(&x, &y)| (x.into(), y.into())));
+        Ok(sums.metrics())
+    }
 }
 
 impl std::fmt::Display for Metrics {
@@ -65,15 +75,17 @@ impl Sums {
         if reference.shape != actual.shape {
             return Err(Error::Shapes(reference.shape.to_vec(), actual.shape.to_vec()));
         }
-        if reference.num_elements() == 0 {
-            return Ok(());
+        match (reference.as_slice::<f32>(), actual.as_slice::<f32>()) {
+            _ if reference.num_elements() == 0 => {}
+            (Ok(x), Ok(y)) => self.add_pairs(x.iter().zip(y).map(|(&x, &y)| (x.into(), y.into()))),
+            _ => self.add_pairs(reference.iter().zip(actual.iter())),
         }
+        Ok(())
+    }
+
+    fn add_pairs(&mut self, pairs: impl Iterator<Item = (f64, f64)>) {
         // An infinity that both agree on, as in masked logits, is no error and no signal.
-        for (x, y) in reference
-            .iter::<f64>()
-            .zip(actual.iter::<f64>())
-            .filter(|(x, y)| x.is_finite() || x != y)
-        {
+        for (x, y) in pairs.filter(|(x, y)| x.is_finite() || x != y) {
             let error = (x - y).abs();
             if error > self.max_error || error.is_nan() {
                 self.max_error = error;
@@ -83,7 +95,6 @@ impl Sums {
             self.product += x * y;
             self.noise += error * error;
         }
-        Ok(())
     }
 
     pub fn metrics(self) -> Metrics {

@@ -3,7 +3,7 @@
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use super::Metrics;
+use super::{Distribution, Metrics};
 
 /// What one quantized weight lost.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -16,6 +16,8 @@ pub struct LayerReport {
     /// The layer's output against what its float weight gives on the same input, so errors from
     /// earlier layers do not count. It is `None` if no int8 product or lookup used the weight.
     pub output: Option<Metrics>,
+    /// What the layer was given, if it ran.
+    pub input: Option<Distribution>,
 }
 
 impl LayerReport {

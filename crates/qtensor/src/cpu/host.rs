@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use burn_backend::tensor::{FloatTensor, IntTensor};
+use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
 use burn_backend::{Backend, Bytes, DType, Shape, TensorData};
 use burn_flex::Flex;
 use qtensor_backend_cpu::Values;
@@ -21,6 +21,12 @@ pub trait Host: Backend {
 
     /// All the slots of `memory`.
     fn slots(memory: &Self::Memory) -> &[f32];
+
+    /// The values of a bool tensor.
+    fn flags(tensor: BoolTensor<Self>) -> TensorData {
+        burn_backend::read_sync(Self::bool_into_data(tensor))
+            .expect("host memory can always be read")
+    }
 
     /// The values of an int tensor.
     fn indices(tensor: IntTensor<Self>) -> TensorData {

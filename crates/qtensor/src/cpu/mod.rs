@@ -1,5 +1,6 @@
 //! The CPU backends: the SIMD kernels, joined to a backend that keeps its tensors in host memory.
 
+mod floats;
 mod host;
 mod lend;
 mod storage;
@@ -7,14 +8,13 @@ mod storage;
 use std::marker::PhantomData;
 
 use burn_backend::tensor::{BoolTensor, FloatTensor};
-use burn_backend::{BoolDType, DType, ExecutionError, Shape, TensorData, TensorMetadata};
+use burn_backend::{BoolDType, ExecutionError, Shape, TensorData};
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
-use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Operand, Ranges, Unary, View};
+use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Operand, Ranges, View};
 
 use self::host::Host;
 use self::storage::{Floats, Plain};
-use crate::kernels::{Input, Kernels, Storage, Stored};
-use crate::quantized::broadcast;
+use crate::kernels::{Fused, Input, Kernels, Storage, Stored, Term};
 use crate::{Int8Backend, Mode};
 
 /// The int8 backend for CPUs, over burn-flex.
@@ -28,36 +28,13 @@ pub type CpuNdArray = Int8Backend<CpuKernels<burn_ndarray::NdArray>>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuKernels<B>(PhantomData<B>);
 
-impl<B: Host> CpuKernels<B> {
-    /// Runs `kernel` on the row-major values of `tensor`.
-    fn on_rows(
-        tensor: FloatTensor<B>,
-        kernel: impl FnOnce(&[f32]) -> cpu::Values<f32>,
-    ) -> FloatTensor<B> {
-        let shape = tensor.shape();
-        B::tensor(Self::with_values(tensor, kernel), shape)
-    }
-
-    fn with_values<T>(tensor: FloatTensor<B>, read: impl FnOnce(&[f32]) -> T) -> T {
-        let view = Self::view(tensor);
-        let view = view.map(Floats::slice);
-        if view.layout.is_dense() {
-            read(&view.buffer[view.layout.offset..][..view.layout.len()])
-        } else {
-            read(&cpu::copy(&view))
-        }
-    }
-}
-
-/// Whether our float kernels can take this tensor.
-fn is_ours(tensor: &impl TensorMetadata) -> bool {
-    tensor.dtype() == DType::F32 && tensor.shape().num_elements() > 0
-}
-
 impl<B: Host> Kernels for CpuKernels<B> {
     type Inner = B;
     type Bytes = Buffer;
     type Floats = Floats<B>;
+
+    const READS_PATCHES: bool = true;
+    const FUSED: Option<&'static dyn Fused<B>> = Some(&floats::FusedKernels);
 
     fn name(_: &B::Device) -> String {
         let threads = cpu::threads();
@@ -137,7 +114,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
         _: &B::Device,
     ) -> FloatTensor<B> {
         let operand = Plain::new(lhs.operand);
-        let lhs = Lhs { operand: operand.slices(), round_rows: lhs.round_rows };
+        let lhs = Lhs { operand: operand.slices(), rounding: lhs.rounding };
         let values = cpu::matmul(
             lhs,
             rhs.map(|it| it, Floats::slice),
@@ -147,61 +124,52 @@ impl<B: Host> Kernels for CpuKernels<B> {
         B::tensor(values, shape)
     }
 
+    fn matmul_patches(
+        patches: Stored<Self>,
+        rhs: Stored<Self>,
+        bias: Option<Floats<B>>,
+    ) -> Option<FloatTensor<B>> {
+        let shape = Shape::new([
+            patches.codes.layout.shape()[..3].iter().product(),
+            rhs.codes.layout.inner().len,
+        ]);
+        let patches = Plain::new(Operand::Int8(patches));
+        let Operand::Int8(patches) = patches.slices() else { return None };
+        let values = cpu::matmul_patches(
+            patches,
+            rhs.map(|it| it, Floats::slice),
+            bias.as_ref().map(Floats::slice),
+        );
+        values.map(|values| B::tensor(values, shape))
+    }
+
     fn matmul_float(lhs: FloatTensor<B>, rhs: FloatTensor<B>) -> FloatTensor<B> {
-        let (lhs_shape, rhs_shape) = (lhs.shape(), rhs.shape());
-        // Attention's many small products are where the inner backend loses time.
-        if let (Some((lhs_batch, &[rows, depth])), Some((rhs_batch, &[_, columns]))) =
-            (lhs_shape.split_last_chunk(), rhs_shape.split_last_chunk())
-            && rhs_batch.iter().product::<usize>() > 1
-            && columns >= 8
-            && is_ours(&lhs)
-            && is_ours(&rhs)
-            && Isa::current() != Isa::Portable
-        {
-            let batch = broadcast(lhs_batch, rhs_batch);
-            let with = |last: [usize; 2]| batch.iter().copied().chain(last).collect::<Shape>();
-            let (mut lhs, mut rhs) = (Self::view(lhs), Self::view(rhs));
-            lhs.layout.expand(&with([rows, depth]));
-            rhs.layout.expand(&with([depth, columns]));
-            let shape = with([rows, columns]);
-            return B::tensor(
-                cpu::matmul_float(lhs.map(Floats::slice), rhs.map(Floats::slice), &shape),
-                shape,
-            );
-        }
-        B::float_matmul(lhs, rhs)
+        floats::matmul::<B>(&lhs, &rhs).unwrap_or_else(|| B::float_matmul(lhs, rhs))
     }
 
     fn reshape(tensor: FloatTensor<B>, shape: Shape) -> FloatTensor<B> {
-        if !is_ours(&tensor) {
-            return B::float_reshape(tensor, shape);
-        }
-        let view = B::view(&tensor);
-        if view.layout.is_dense() {
-            B::float_reshape(tensor, shape)
-        } else {
-            B::tensor(cpu::copy(&view.map(B::slots)), shape)
+        match floats::row_major_copy::<B>(&tensor) {
+            Some(values) => B::tensor(values, shape),
+            None => B::float_reshape(tensor, shape),
         }
     }
 
-    fn gelu(tensor: FloatTensor<B>) -> FloatTensor<B> {
-        if !is_ours(&tensor) {
-            return B::gelu(tensor);
-        }
-        let shape = tensor.shape();
-        Self::evaluate(
-            Expr::Unary(Unary::Gelu, Operand::Float(Self::view(tensor))),
-            shape,
-            &Default::default(),
-        )
+    #[inline]
+    fn elementwise(expr: Expr<Term<&FloatTensor<B>>>) -> Option<FloatTensor<B>> {
+        floats::elementwise::<B>(expr)
+    }
+
+    fn max_pool(
+        x: &FloatTensor<B>,
+        kernel: [usize; 2],
+        stride: [usize; 2],
+        padding: [usize; 2],
+    ) -> Option<FloatTensor<B>> {
+        floats::max_pool::<B>(x, cpu::Window { kernel, stride, padding })
     }
 
     fn softmax(tensor: FloatTensor<B>, axis: usize) -> FloatTensor<B> {
-        if !is_ours(&tensor) || axis + 1 != tensor.rank() {
-            return B::softmax(tensor, axis);
-        }
-        let row_len = tensor.shape()[axis];
-        Self::on_rows(tensor, |values| cpu::softmax(values, row_len))
+        floats::softmax::<B>(&tensor, axis).unwrap_or_else(|| B::softmax(tensor, axis))
     }
 
     fn layer_norm(
@@ -210,21 +178,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
         beta: Option<FloatTensor<B>>,
         epsilon: f64,
     ) -> FloatTensor<B> {
-        let shape = tensor.shape();
-        let fits = |param: &FloatTensor<B>| {
-            is_ours(param) && param.shape()[..] == shape[shape.len() - 1..]
-        };
-        if !(is_ours(&tensor) && fits(&gamma) && beta.as_ref().is_none_or(fits)) {
-            return B::layer_norm(tensor, gamma, beta, epsilon);
-        }
-        Self::with_values(gamma, |gamma| {
-            let normalize = |beta: Option<&[f32]>| {
-                Self::on_rows(tensor, |values| cpu::layer_norm(values, gamma, beta, epsilon as f32))
-            };
-            match beta {
-                Some(beta) => Self::with_values(beta, |beta| normalize(Some(beta))),
-                None => normalize(None),
-            }
-        })
+        floats::layer_norm::<B>(&tensor, &gamma, beta.as_ref(), epsilon as f32)
+            .unwrap_or_else(|| B::layer_norm(tensor, gamma, beta, epsilon))
     }
 }

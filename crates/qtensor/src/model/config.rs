@@ -1,5 +1,8 @@
 //! Which parameters are quantized, and how.
 
+use std::collections::BTreeMap;
+
+use burn_backend::TensorMetadata;
 use wildmatch::WildMatch;
 
 use super::walk::{Layer, Site};
@@ -7,8 +10,8 @@ use crate::{Activations, Error, Granularity, QBackend, Result, Scheme};
 
 /// The settings of [`quantize`](crate::quantize).
 ///
-/// By default, the weights of `Linear` and `Embedding` layers are symmetric with one scale for each
-/// output channel or token, and the inputs of `Linear` layers are rounded to int8 at run time.
+/// By default, the weights of `Linear`, `Embedding`, `Conv1d` and `Conv2d` layers are symmetric,
+/// with one scale for each output channel or token, and their inputs are rounded to int8 at run time.
 ///
 /// A pattern is a parameter's path, such as `encoder.layers.0.query.weight`, or that of a module
 /// above it. `*` stands for any text, and `?` for one character. Of the settings that match a
@@ -25,6 +28,18 @@ use crate::{Activations, Error, Granularity, QBackend, Result, Scheme};
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     rules: Vec<(Option<String>, Rule)>,
+    /// What calibration found, by path.
+    pub(crate) seen: BTreeMap<String, Seen>,
+}
+
+/// What calibration found for one layer.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    /// The size of the weight's first axis, which tells if this is still the same layer.
+    pub width: usize,
+    /// The input channels to keep in float.
+    pub kept: Vec<i32>,
+    pub range: Option<(f32, f32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +55,8 @@ enum Rule {
 pub(crate) struct Choice {
     pub scheme: Scheme,
     pub activations: Activations,
+    /// The axis and the channels to keep in float.
+    pub kept: Option<(usize, Vec<i32>)>,
 }
 
 impl Config {
@@ -83,7 +100,16 @@ impl Config {
 
     /// What to do with each parameter. Every pattern must have an effect.
     pub(crate) fn plan<B: QBackend>(&self, sites: &[Site<B>]) -> Result<Vec<Option<Choice>>> {
-        let choices: Vec<_> = sites.iter().map(|site| self.choose(site)).collect();
+        for (path, seen) in &self.seen {
+            let fits = |site: &Site<B>| {
+                site.value.shape()[0] == seen.width
+                    && (seen.kept.is_empty() || site.layer == Some(Layer::Linear))
+            };
+            if !sites.iter().any(|site| site.path == *path && fits(site)) {
+                return Err(Error::Setting("it was calibrated on another model".into()).at(path));
+            }
+        }
+        let mut choices: Vec<_> = sites.iter().map(|site| self.choose(site)).collect();
         for (pattern, rule) in &self.rules {
             let Some(pattern) = pattern else { continue };
             let is_setting = matches!(rule, Rule::Scheme(_) | Rule::Activations(_));
@@ -100,6 +126,29 @@ impl Config {
         if choices.iter().all(Option::is_none) {
             return Err(Error::NothingToQuantize);
         }
+        // An embedding can only share its codes with its head if both keep the same channels.
+        for (head, site) in sites.iter().enumerate() {
+            let Some((_, kept)) = choices[head]
+                .as_ref()
+                .and_then(|it| it.kept.clone())
+                .filter(|(axis, _)| *axis == 0)
+            else {
+                continue;
+            };
+            let is_tied = |other: &Site<B>| {
+                other.id == site.id
+                    && other.layer == Some(Layer::Embedding)
+                    && other.value.shape()[1] == site.value.shape()[0]
+            };
+            for choice in sites
+                .iter()
+                .zip(&mut choices)
+                .filter(|(other, _)| is_tied(other))
+                .filter_map(|(_, choice)| choice.as_mut())
+            {
+                choice.kept = Some((1, kept.clone()));
+            }
+        }
         Ok(choices)
     }
 
@@ -112,6 +161,7 @@ impl Config {
         let mut choice = Choice {
             scheme: in_memory(&Scheme::symmetric().per_channel(0)),
             activations: Activations::Int8,
+            kept: None,
         };
         for (pattern, rule) in &self.rules {
             match rule {
@@ -121,6 +171,12 @@ impl Config {
                 Rule::Activations(activations) => choice.activations = *activations,
                 Rule::Skip => is_chosen = false,
                 Rule::Include(scheme) => (is_chosen, choice.scheme) = (true, scheme.clone()),
+            }
+        }
+        if let Some(Seen { kept, range, .. }) = self.seen.get(&site.path) {
+            choice.kept = Some((0, kept.clone())).filter(|_| !kept.is_empty());
+            if let (Activations::Int8, Some((min, max))) = (choice.activations, *range) {
+                choice.activations = Activations::Int8InRange { min, max };
             }
         }
         is_chosen.then_some(choice)

@@ -1,6 +1,6 @@
 //! From a float module to an int8 one, and back.
 
-use burn_backend::TensorMetadata;
+use burn_backend::{FloatDType, TensorMetadata};
 use burn_core::module::{Module, ParamId};
 use qtensor_core::{Layout, Ranges};
 
@@ -8,7 +8,7 @@ use super::config::{Choice, Config};
 use super::walk::{self, Site};
 use crate::error::OrPanic;
 use crate::kernels::Kernels;
-use crate::quantized::{Float, Quantized};
+use crate::quantized::{Float, Kept, Quantized, cast};
 use crate::{Error, QBackend, Result};
 
 /// Quantizes the weights of any burn module. Its `forward` then runs them in int8.
@@ -49,22 +49,32 @@ pub fn quantize_copy<B: QBackend, M: Module<B>>(module: &M, config: &Config) -> 
 
 /// Turns every quantized parameter back into plain floats.
 pub fn dequantize<B: QBackend, M: Module<B>>(module: M) -> M {
-    let expand = |site: Site<B>| {
-        Ok(site.value.quantized().is_some().then(|| Float::Dense(site.value.dense())))
-    };
+    let expand =
+        |site: Site<B>| Ok(site.value.codes().is_some().then(|| Float::Dense(site.value.dense())));
     walk::replace(module, expand).or_panic()
 }
 
 fn quantize_weight<B: QBackend>(site: &Site<B>, choice: Choice) -> Result<Quantized<B::Kernels>> {
-    let Choice { scheme, activations } = choice;
+    let Choice { scheme, activations, kept } = choice;
     let shape = site.value.shape();
     let block = scheme.block_shape(&shape).map_err(|error| Error::from(error).at(&site.path))?;
-    let weight = site.value.to_int8(scheme.mode, Ranges::Fresh(Layout::blocked(&shape, &block)));
+    let (kept, rest) = match kept {
+        Some((axis, channels)) => {
+            let (kept, rest) = Kept::split(
+                cast::<B::Kernels>(site.value.clone().dense(), FloatDType::F32),
+                axis,
+                channels,
+            );
+            (Some(kept.into()), Float::Dense(rest))
+        }
+        None => (None, site.value.clone()),
+    };
+    let weight = rest.to_int8(scheme.mode, Ranges::Fresh(Layout::blocked(&shape, &block)));
     if weight.scales()?.iter().any(|scale| scale.is_nan()) {
         return Err(Error::NotFinite(site.path.clone()));
     }
-    let weight = site.layer.map_or(weight.clone(), |layer| weight.stored_as(layer.order()));
-    Ok(Quantized { activations, ..weight })
+    Ok(Quantized { activations, kept, dtype: site.value.dtype().into(), ..weight }
+        .stored_for(site.layer))
 }
 
 /// A parameter that a module uses twice, as it is or transposed, keeps one set of codes.
@@ -75,11 +85,9 @@ fn share<B: QBackend>(
 ) -> Result<Quantized<B::Kernels>> {
     // An id survives `Param::map`, so it only says where to look.
     for (_, earlier) in done.iter().filter(|(other, _)| *other == id) {
-        let transposed =
-            earlier.viewed(|layout| (layout.rank() == 2).then(|| layout.swapped(0, 1)));
-        for candidate in std::iter::once(earlier.clone()).chain(transposed) {
+        for candidate in [false, true].map(|is_transposed| earlier.oriented(is_transposed)) {
             if candidate.shape() == weight.shape() && candidate.download()? == weight.download()? {
-                return Ok(Quantized { data: candidate.data, ..weight });
+                return Ok(candidate.with_settings_of(&weight));
             }
         }
     }

@@ -49,12 +49,15 @@ pub struct Summary {
 pub fn summary<B: QBackend>(module: &impl Module<B>) -> Summary {
     let mut seen = HashSet::new();
     let describe = |Site { path, id, value, .. }: Site<B>| {
-        let (shape, codes) = (value.shape(), value.quantized());
+        let (shape, codes) = (value.shape(), value.codes());
         let is_new = seen.insert(codes.map(|it| it.data.codes.buffer.address()).ok_or(id));
         let bytes = codes.map_or(shape.num_elements() * value.dtype().size(), |it| it.bytes());
         ParamSummary {
             path,
-            scheme: codes.map(|it| it.scheme().to_string()),
+            scheme: codes.map(|it| match &it.kept {
+                Some(kept) => format!("{}, with {} channels in float", it.scheme(), kept.count()),
+                None => it.scheme().to_string(),
+            }),
             bytes: bytes * usize::from(is_new),
             f32_bytes: shape.num_elements() * size_of::<f32>() * usize::from(is_new),
             shape: shape.to_vec(),

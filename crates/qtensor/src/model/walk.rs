@@ -1,6 +1,5 @@
 //! Visits a module's float parameters by path, with their rank erased.
 
-use burn_backend::{Backend, TensorMetadata};
 use burn_core::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId};
 use burn_core::tensor::Tensor;
 
@@ -13,6 +12,8 @@ use crate::{QBackend, Result};
 pub(crate) enum Layer {
     Linear,
     Embedding,
+    Conv1d,
+    Conv2d,
 }
 
 impl Layer {
@@ -21,6 +22,8 @@ impl Layer {
         match self {
             Self::Linear => &[1, 0],
             Self::Embedding => &[0, 1],
+            Self::Conv1d => &[0, 2, 1],
+            Self::Conv2d => &[0, 2, 3, 1],
         }
     }
 }
@@ -34,36 +37,55 @@ pub(crate) struct Site<B: QBackend> {
     pub value: Float<B::Kernels>,
 }
 
-struct Walker<F> {
-    /// The field names from the root, each with the type that has the field.
-    fields: Vec<(String, String)>,
-    action: F,
-}
+/// The field names from a module's root, each with the type that has the field.
+#[derive(Default)]
+pub(crate) struct Fields(pub Vec<(String, String)>);
 
-impl<F> Walker<F> {
-    fn site<B: QBackend, const D: usize>(&self, param: &Param<Tensor<B, D>>) -> Site<B> {
-        let value = primitive(&param.val());
-        let layer =
-            match self.fields.last().map(|(field, owner)| (&field[..], &owner[..], value.rank())) {
-                Some(("weight", "Struct:Linear", 2)) => Some(Layer::Linear),
-                Some(("weight", "Struct:Embedding", 2)) => Some(Layer::Embedding),
-                _ => None,
-            };
-        let names: Vec<_> = self.fields.iter().map(|(field, _)| &field[..]).collect();
-        Site { path: names.join("."), id: param.id, layer, value }
+impl Fields {
+    pub fn path(&self) -> String {
+        self.0.iter().map(|(field, _)| &field[..]).collect::<Vec<_>>().join(".")
+    }
+
+    /// The kind of layer that a float parameter of this rank here is the weight of.
+    pub fn layer(&self, rank: usize) -> Option<Layer> {
+        let (_, owner) = self.0.last().filter(|(field, _)| field == "weight")?;
+        match (owner.strip_prefix("Struct:")?, rank) {
+            ("Linear", 2) => Some(Layer::Linear),
+            ("Embedding", 2) => Some(Layer::Embedding),
+            ("Conv1d", 3) => Some(Layer::Conv1d),
+            ("Conv2d", 4) => Some(Layer::Conv2d),
+            _ => None,
+        }
     }
 }
 
 macro_rules! track_fields {
     () => {
         fn enter_module(&mut self, name: &str, container_type: &str) {
-            self.fields.push((name.into(), container_type.into()));
+            self.fields.0.push((name.into(), container_type.into()));
         }
 
         fn exit_module(&mut self, _name: &str, _container_type: &str) {
-            self.fields.pop();
+            self.fields.0.pop();
         }
     };
+}
+pub(crate) use track_fields;
+
+struct Walker<F> {
+    fields: Fields,
+    action: F,
+}
+
+impl<F> Walker<F> {
+    fn site<B: QBackend, const D: usize>(&self, param: &Param<Tensor<B, D>>) -> Site<B> {
+        Site {
+            path: self.fields.path(),
+            id: param.id,
+            layer: self.fields.layer(D),
+            value: primitive(&param.val()),
+        }
+    }
 }
 
 impl<B: QBackend, F: FnMut(Site<B>)> ModuleVisitor<B> for Walker<F> {
@@ -81,22 +103,25 @@ impl<B: QBackend, F: FnMut(Site<B>) -> Option<Float<B::Kernels>>> ModuleMapper<B
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
         let site = self.site(&param);
         match (self.action)(site) {
-            Some(value) => param.map(|_| trainable_if_float(value)),
+            Some(value) => param.map(|_| parameter(value, true)),
             None => param,
         }
     }
 }
 
-fn trainable_if_float<B: QBackend, const D: usize>(value: Float<B::Kernels>) -> Tensor<B, D> {
-    let is_float = value.quantized().is_none();
-    tensor::<B, D>(value)
-        .set_require_grad(is_float && <B as Backend>::ad_enabled(&Default::default()))
+/// A parameter's tensor. A quantized one is never trained.
+pub(super) fn parameter<B: QBackend, const D: usize>(
+    value: Float<B::Kernels>,
+    wants_gradient: bool,
+) -> Tensor<B, D> {
+    let is_float = value.codes().is_none();
+    tensor::<B, D>(value).set_require_grad(is_float && wants_gradient)
 }
 
 /// All the float parameters of `module`, in its own order. Lazy ones are made now.
 pub(crate) fn sites<B: QBackend>(module: &impl Module<B>) -> Vec<Site<B>> {
     let mut sites = Vec::new();
-    module.visit(&mut Walker { fields: Vec::new(), action: |site| sites.push(site) });
+    module.visit(&mut Walker { fields: Fields::default(), action: |site| sites.push(site) });
     sites
 }
 
@@ -110,6 +135,6 @@ pub(crate) fn replace<B: QBackend, M: Module<B>>(
         outcome.as_ref().ok()?;
         change(site).map_err(|error| outcome = Err(error)).ok()?
     };
-    let module = module.map(&mut Walker { fields: Vec::new(), action });
+    let module = module.map(&mut Walker { fields: Fields::default(), action });
     outcome.map(|()| module)
 }

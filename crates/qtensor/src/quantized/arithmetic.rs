@@ -6,13 +6,7 @@ use qtensor_core::{Expr, Layout, Operand, Params, Ranges};
 
 use super::{Float, Output, Quantized, uniform};
 use crate::error::OrPanic;
-use crate::kernels::{Input, Kernels};
-
-/// An operand as burn gives it.
-pub(crate) enum Term<'a, K: Kernels> {
-    Tensor(&'a Float<K>),
-    Scalar(f32),
-}
+use crate::kernels::{Dense, Input, Kernels, Term};
 
 /// An expression that the int8 kernels can compute.
 pub(crate) struct Plan<'a, K: Kernels> {
@@ -25,7 +19,7 @@ pub(crate) struct Plan<'a, K: Kernels> {
 impl<'a, K: Kernels> Plan<'a, K> {
     /// There is none unless an operand is quantized and all are f32.
     #[inline]
-    pub fn new(expr: Expr<Term<'a, K>>) -> Option<Self> {
+    pub fn new(expr: Expr<Term<&'a Float<K>>>) -> Option<Self> {
         let tensors = expr.operands().filter_map(|term| match term {
             Term::Tensor(tensor) => Some(*tensor),
             Term::Scalar(_) => None,
@@ -59,11 +53,33 @@ impl<'a, K: Kernels> Plan<'a, K> {
     }
 }
 
+impl<K: Kernels> Float<K> {
+    /// The result, unless the inner backend is the one to compute it.
+    #[inline]
+    pub(crate) fn computed(expr: Expr<Term<&Self>>) -> Option<Self> {
+        if let Some(plan) = Plan::new(expr) {
+            return Some(plan.compute());
+        }
+        fn dense<K: Kernels>(term: Term<&Float<K>>) -> Option<Term<&Dense<K>>> {
+            match term {
+                Term::Tensor(Float::Dense(tensor)) => Some(Term::Tensor(tensor)),
+                Term::Tensor(Float::Pending(pending)) => Some(Term::Tensor(pending.value())),
+                Term::Tensor(Float::Quantized(_)) => None,
+                Term::Scalar(value) => Some(Term::Scalar(value)),
+            }
+        }
+        let all_dense = expr.operands().all(|&term| dense(term).is_some());
+        all_dense
+            .then(|| K::elementwise(expr.map(|term| dense(term).unwrap_or(Term::Scalar(0.0)))))?
+            .map(Self::Dense)
+    }
+}
+
 /// The first operand that asks for an int8 result, or else the first quantized one.
 pub(super) fn leader<'a, K: Kernels>(
     operands: impl Iterator<Item = &'a Float<K>>,
 ) -> Option<&'a Quantized<K>> {
-    operands.filter_map(Float::quantized).min_by_key(|tensor| tensor.output == Output::Float)
+    operands.filter_map(Float::codes).min_by_key(|tensor| tensor.output == Output::Float)
 }
 
 impl<K: Kernels> Quantized<K> {

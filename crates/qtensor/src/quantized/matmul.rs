@@ -3,26 +3,26 @@
 use burn_backend::ops::{FloatTensorOps, IntTensorOps, ModuleOps};
 use burn_backend::tensor::IntTensor;
 use burn_backend::{FloatDType, Shape, TensorMetadata};
-use qtensor_core::{Layout, Lhs};
+use qtensor_core::{Binary, Expr, Layout, Lhs, Rounding};
 
 use super::arithmetic::{broadcast, leader};
-use super::{Activations, Float, Quantized, cast};
-use crate::kernels::{Dense, Kernels, Storage};
+use super::{Float, Quantized, cast};
+use crate::kernels::{Dense, Kernels, Storage, Term};
 
 impl<K: Kernels> Float<K> {
     pub(crate) fn matmul(self, rhs: Self) -> Self {
-        let lead = leader([&self, &rhs].into_iter()).filter(|_| self.rank() >= 2);
-        let Some(lead) = lead else {
-            return Self::Dense(K::matmul_float(self.dense(), rhs.dense()));
+        let Some(lead) = leader([&self, &rhs].into_iter()).filter(|_| self.rank() >= 2) else {
+            return self
+                .fused_matmul(&rhs)
+                .unwrap_or_else(|| Self::Dense(K::matmul_float(self.dense(), rhs.dense())));
         };
-        let product = Self::Dense(match rhs.quantized() {
-            Some(weight) => weight.multiply(self.clone(), None),
+        let product = Self::Dense(if rhs.codes().is_some() {
+            self.clone().linear(rhs.clone(), None)
+        } else {
             // (AB) = (B'A')', which puts the quantized side on the right.
-            None => {
-                let transposed = self.clone().transposed();
-                let weight = transposed.quantized().expect("a transposed view keeps its codes");
-                K::Inner::float_transpose(weight.multiply(rhs.clone().transposed(), None))
-            }
+            K::Inner::float_transpose(
+                rhs.clone().transposed().linear(self.clone().transposed(), None),
+            )
         });
         let shape = product.shape();
         match lead.result_ranges(&shape, || Layout::shared(&shape)) {
@@ -31,51 +31,63 @@ impl<K: Kernels> Float<K> {
         }
     }
 
-    pub(crate) fn transposed(self) -> Self {
-        let last = self.rank() - 1;
-        self.moved(
-            |it| it.viewed(|layout| Some(layout.swapped(last - 1, last))),
-            K::Inner::float_transpose,
-        )
+    /// `self @ weight + bias`, where `weight` may lack leading axes.
+    pub(crate) fn linear(self, weight: Self, bias: Option<Dense<K>>) -> Dense<K> {
+        let Some(codes) =
+            weight.codes().filter(|it| it.kept.as_ref().is_none_or(|kept| kept.axis == 0))
+        else {
+            return K::Inner::linear(self.dense(), weight.dense(), bias);
+        };
+        let input = codes.probe.as_ref().map(|_| self.clone().dense());
+        let float = |twin| K::Inner::linear(self.clone().dense(), twin, bias.clone());
+        codes.watched(input.as_ref(), float, || {
+            let Some(kept) = &codes.kept else { return codes.product(self.clone(), bias.clone()) };
+            let (dtype, x) = (self.dtype().into(), self.clone().dense());
+            // The kept channels meet codes of 0, and would only widen the range of the others.
+            let rest = codes.product(Self::Dense(kept.masked(x.clone())), bias.clone());
+            cast::<K>(Self::Dense(rest).sum(Self::Dense(kept.product(x))), dtype)
+        })
     }
 
-    pub(crate) fn linear(self, weight: Self, bias: Option<Dense<K>>) -> Dense<K> {
-        match weight.quantized() {
-            Some(weight) => weight.multiply(self, bias),
-            None => K::Inner::linear(self.dense(), weight.dense(), bias),
-        }
+    fn sum(self, other: Self) -> Dense<K> {
+        let ours =
+            Self::computed(Expr::Binary(Binary::Add, Term::Tensor(&self), Term::Tensor(&other)));
+        ours.map_or_else(|| K::Inner::float_add(self.dense(), other.dense()), Self::dense)
     }
 
     pub(crate) fn embedding(self, indices: IntTensor<K::Inner>) -> Dense<K> {
-        let Some(table) = self.quantized() else {
+        let Some(table) =
+            self.codes().filter(|it| it.kept.as_ref().is_none_or(|kept| kept.axis == 1))
+        else {
             return K::Inner::embedding(self.dense(), indices);
         };
         let shape: Shape = indices.shape().iter().copied().chain([table.shape()[1]]).collect();
         let flat = Shape::new([indices.shape().num_elements()]);
         let indices = K::Inner::int_reshape(indices, flat);
-        let rows = self.moved(
-            |table| table.selected(0, indices.clone()),
-            |table| K::Inner::float_select(table, 0, indices.clone()),
-        );
-        let probe = rows.quantized().and_then(|rows| rows.probe.clone());
-        let rows = rows.dense();
-        if let Some(probe) = probe {
-            probe.observer.see(probe.twin, rows.clone());
-        }
+        let select = |table| K::Inner::float_select(table, 0, indices.clone());
+        let rows = table.watched(None, select, || {
+            let Some(rows) = table.selected(0, indices.clone()) else {
+                return select(table.expand());
+            };
+            let rest = Quantized { kept: None, dtype: FloatDType::F32, ..rows }.expand();
+            cast::<K>(
+                table
+                    .kept
+                    .iter()
+                    .fold(rest, |rest, kept| kept.restore(rest, Some(indices.clone()))),
+                table.dtype,
+            )
+        });
         K::Inner::float_reshape(rows, shape)
     }
 }
 
 impl<K: Kernels> Quantized<K> {
-    /// `lhs @ self + bias`, where `self` may lack leading axes.
-    fn multiply(&self, lhs: Float<K>, bias: Option<Dense<K>>) -> Dense<K> {
-        let result = self.product(lhs.clone(), bias.clone());
-        if let Some(probe) = &self.probe {
-            probe
-                .observer
-                .see(K::Inner::linear(lhs.dense(), probe.twin.clone(), bias), result.clone());
-        }
-        result
+    /// Lets the kernels bring a matrix into the form that they keep it in, before its first use.
+    pub(crate) fn warm_up(&self) {
+        let row =
+            K::Inner::float_zeros(Shape::new([1, self.shape()[0]]), &self.device, FloatDType::F32);
+        self.product(Float::Dense(row), None);
     }
 
     fn product(&self, lhs: Float<K>, bias: Option<Dense<K>>) -> Dense<K> {
@@ -95,8 +107,9 @@ impl<K: Kernels> Quantized<K> {
         let with = |last: [usize; 2]| batch.iter().copied().chain(last).collect::<Shape>();
 
         let dtype = lhs.dtype().into();
-        let round_rows = self.activations == Activations::Int8 && lhs.quantized().is_none();
-        let mut lhs = Lhs { operand: lhs.input(), round_rows };
+        let rounding =
+            if lhs.quantized().is_some() { Rounding::None } else { self.activations.rounding() };
+        let mut lhs = Lhs { operand: lhs.input(), rounding };
         let mut rhs = self.data.clone();
         lhs.operand.layouts_mut().for_each(|layout| layout.expand(&with([rows, depth])));
         for layout in [&mut rhs.codes.layout, &mut rhs.grid.layout] {
@@ -123,7 +136,7 @@ impl<K: Kernels> Quantized<K> {
         cast::<K>(K::Inner::float_reshape(result, with([rows, columns])), dtype)
     }
 
-    fn per_column(&self, bias: Dense<K>, columns: usize) -> K::Floats {
+    pub(super) fn per_column(&self, bias: Dense<K>, columns: usize) -> K::Floats {
         let len = bias.shape().num_elements();
         assert!(
             len == columns || len == 1,

@@ -4,30 +4,69 @@
 //! the op still finds the codes.
 
 mod arithmetic;
+mod conv;
+mod fusion;
 mod host;
+mod kept;
 mod matmul;
 mod moves;
+mod probe;
 
 use std::sync::Arc;
 
 use burn_backend::ops::FloatTensorOps;
 use burn_backend::{DType, FloatDType, Shape, TensorMetadata};
-use qtensor_core::{Expr, Operand, Params, Ranges};
+use qtensor_core::{Expr, Operand, Params, Ranges, Rounding};
 
-pub(crate) use self::arithmetic::{Plan, Term, broadcast};
-pub(crate) use self::host::{HostInt8, given_grid};
+pub(crate) use self::arithmetic::{Plan, broadcast};
+pub(crate) use self::fusion::Step;
+pub(crate) use self::host::{HostInt8, given_grid, read};
+pub(crate) use self::kept::{HostKept, Kept};
+pub(crate) use self::probe::{Call, Observer, Probe};
 use crate::kernels::{Dense, Device, Input, Kernels, Storage, Stored};
-use crate::{Mode, Scheme};
+use crate::{Mode, Result, Scheme};
 
 /// What a matrix product does with a float operand, when the other one is this quantized tensor.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Activations {
     /// It stays in f32. For a layer, this is weight-only quantization.
     #[default]
     Float,
-    /// Each row is rounded to int8 over its own range, but for a few outliers that stay in f32.
+    /// Each row is rounded to int8 over its own range, but for a few outliers that stay in f32. A
+    /// convolution rounds each image over its own range.
     Int8,
+    /// It is rounded to int8 over this range, which calibration finds. Other values saturate.
+    Int8InRange {
+        /// The lowest value to cover.
+        min: f32,
+        /// The highest value to cover.
+        max: f32,
+    },
+}
+
+impl Activations {
+    pub(crate) fn checked(self) -> Result<Self> {
+        if let Self::Int8InRange { min, max } = self {
+            Params::for_range(Mode::Affine, min, max)?;
+        }
+        Ok(self)
+    }
+
+    /// The parameters of a given range.
+    pub(crate) fn params(self) -> Option<Params> {
+        let Self::Int8InRange { min, max } = self else { return None };
+        Params::for_range(Mode::Affine, min, max).ok()
+    }
+
+    pub(crate) fn rounding(self) -> Rounding {
+        match self.params() {
+            Some(params) => Rounding::Fixed(params),
+            None if self == Self::Float => Rounding::None,
+            None => Rounding::PerRow,
+        }
+    }
 }
 
 /// What element-wise arithmetic and matrix products on a quantized tensor give.
@@ -48,18 +87,6 @@ pub enum Output {
     },
 }
 
-/// Sees what a layer gives with its float weight and with its quantized one.
-pub(crate) trait Observer<K: Kernels>: std::fmt::Debug + Send + Sync {
-    fn see(&self, exact: Dense<K>, actual: Dense<K>);
-}
-
-/// A weight's float twin, which follows it through views, and who wants to see both at work.
-#[derive(Clone, Debug)]
-pub(crate) struct Probe<K: Kernels> {
-    pub twin: Dense<K>,
-    pub observer: Arc<dyn Observer<K>>,
-}
-
 /// A quantized tensor, with the settings that ride on it because ops see no layer.
 #[derive(Clone, Debug)]
 pub struct Quantized<K: Kernels> {
@@ -70,13 +97,23 @@ pub struct Quantized<K: Kernels> {
     pub(crate) dtype: FloatDType,
     pub(crate) activations: Activations,
     pub(crate) output: Output,
+    pub(crate) kept: Option<Arc<Kept<K>>>,
     pub(crate) probe: Option<Probe<K>>,
 }
 
 impl<K: Kernels> Quantized<K> {
     pub(crate) fn new(data: Stored<K>, mode: Mode, device: Device<K>) -> Self {
         let (activations, output) = Default::default();
-        Self { data, mode, device, dtype: FloatDType::F32, activations, output, probe: None }
+        Self {
+            data,
+            mode,
+            device,
+            dtype: FloatDType::F32,
+            activations,
+            output,
+            kept: None,
+            probe: None,
+        }
     }
 
     pub(crate) fn shape(&self) -> Shape {
@@ -90,12 +127,16 @@ impl<K: Kernels> Quantized<K> {
     pub(crate) fn bytes(&self) -> usize {
         let grid = &self.data.grid;
         let zero_points = grid.zero_points.as_ref().map_or(0, Storage::bytes);
-        self.data.codes.buffer.bytes() + grid.scales.bytes() + zero_points
+        self.data.codes.buffer.bytes()
+            + grid.scales.bytes()
+            + zero_points
+            + self.kept.as_ref().map_or(0, |kept| kept.bytes())
     }
 
     fn expand(&self) -> Dense<K> {
         let expr = Expr::Read(Operand::Int8(self.data.clone()));
-        cast::<K>(K::evaluate(expr, self.shape(), &self.device), self.dtype)
+        let rest = K::evaluate(expr, self.shape(), &self.device);
+        cast::<K>(self.kept.iter().fold(rest, |rest, kept| kept.restore(rest, None)), self.dtype)
     }
 }
 
@@ -110,6 +151,8 @@ pub enum Float<K: Kernels> {
     Dense(Dense<K>),
     /// Codes, which stand for the floats that they dequantize to.
     Quantized(Arc<Quantized<K>>),
+    /// Floats that are computed when they are needed, perhaps with the ops that follow.
+    Pending(Arc<fusion::Pending<K>>),
 }
 
 impl<K: Kernels> From<Quantized<K>> for Float<K> {
@@ -124,26 +167,34 @@ impl<K: Kernels> Float<K> {
         match self {
             Self::Dense(tensor) => tensor,
             Self::Quantized(tensor) => tensor.expand(),
+            Self::Pending(pending) => pending.value().clone(),
         }
     }
 
-    pub(crate) fn quantized(&self) -> Option<&Quantized<K>> {
+    /// The quantized form, which may keep some channels in float.
+    pub(crate) fn codes(&self) -> Option<&Quantized<K>> {
         match self {
-            Self::Dense(_) => None,
             Self::Quantized(tensor) => Some(tensor),
+            _ => None,
         }
+    }
+
+    /// The quantized form, if its codes alone give the values.
+    pub(crate) fn quantized(&self) -> Option<&Quantized<K>> {
+        self.codes().filter(|tensor| tensor.kept.is_none())
     }
 
     pub(crate) fn device(&self) -> Device<K> {
         match self {
             Self::Dense(tensor) => K::Inner::float_device(tensor),
             Self::Quantized(tensor) => tensor.device.clone(),
+            Self::Pending(pending) => K::Inner::float_device(pending.input()),
         }
     }
 
     /// The same tensor, standing for floats of another type.
     pub(crate) fn cast(self, dtype: FloatDType) -> Self {
-        match self.quantized() {
+        match self.codes() {
             _ if self.dtype() == dtype.into() => self,
             // Values that were narrowed once must stay narrowed.
             Some(tensor) if tensor.dtype == FloatDType::F32 => {
@@ -154,9 +205,9 @@ impl<K: Kernels> Float<K> {
     }
 
     fn input(self) -> Input<K> {
-        match self {
-            Self::Dense(tensor) => Operand::Float(K::view(cast::<K>(tensor, FloatDType::F32))),
-            Self::Quantized(tensor) => Operand::Int8(tensor.data.clone()),
+        match self.quantized() {
+            Some(tensor) => Operand::Int8(tensor.data.clone()),
+            None => Operand::Float(K::view(cast::<K>(self.dense(), FloatDType::F32))),
         }
     }
 
@@ -190,6 +241,7 @@ impl<K: Kernels> TensorMetadata for Float<K> {
         match self {
             Self::Dense(tensor) => tensor.dtype(),
             Self::Quantized(tensor) => tensor.dtype.into(),
+            Self::Pending(_) => DType::F32,
         }
     }
 
@@ -197,6 +249,7 @@ impl<K: Kernels> TensorMetadata for Float<K> {
         match self {
             Self::Dense(tensor) => tensor.shape(),
             Self::Quantized(tensor) => tensor.shape(),
+            Self::Pending(pending) => pending.shape.clone(),
         }
     }
 
@@ -204,6 +257,7 @@ impl<K: Kernels> TensorMetadata for Float<K> {
         match self {
             Self::Dense(tensor) => tensor.rank(),
             Self::Quantized(tensor) => tensor.data.codes.layout.rank(),
+            Self::Pending(pending) => pending.shape.len(),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Moving data. Each move is exact: a view if strides can express it, else a copy of codes or of
 //! scales, else, where the scales would outgrow f32, `None`, and the caller moves floats instead.
 
-use burn_backend::ops::IntTensorOps;
+use burn_backend::ops::{FloatTensorOps, IntTensorOps};
 use burn_backend::tensor::IntTensor;
 use burn_backend::{Shape, TensorMetadata};
-use qtensor_core::{Axis, Grid, Int8, Layout, Part, Span, View, cat_block, flat_run};
+use qtensor_core::{Axis, Dims, Grid, Int8, Layout, Part, Span, View, cat_block, flat_run};
 
 use super::{Float, Probe, Quantized};
 use crate::Mode;
@@ -24,7 +24,16 @@ impl<K: Kernels> Float<K> {
         codes: impl FnOnce(&Quantized<K>) -> Option<Quantized<K>>,
         floats: impl FnOnce(Dense<K>) -> Dense<K>,
     ) -> Self {
-        match self.quantized().and_then(codes) {
+        let moved = self.quantized().and_then(codes);
+        self.moved_to(moved, floats)
+    }
+
+    fn moved_to(
+        self,
+        moved: Option<Quantized<K>>,
+        floats: impl FnOnce(Dense<K>) -> Dense<K>,
+    ) -> Self {
+        match moved {
             Some(mut moved) => {
                 moved.probe = moved.probe.map(|probe| Probe { twin: floats(probe.twin), ..probe });
                 moved.into()
@@ -32,12 +41,51 @@ impl<K: Kernels> Float<K> {
             None => Self::Dense(floats(self.dense())),
         }
     }
+
+    pub(crate) fn permuted(self, axes: &[usize]) -> Self {
+        let (rank, inner) = (axes.len(), |it| K::Inner::float_permute(it, axes));
+        let moved = self.codes().and_then(|codes| {
+            let mut moved = codes.viewed(|layout| Some(layout.permuted(axes)))?;
+            match (&codes.kept, &axes[rank.saturating_sub(2)..]) {
+                (None, _) => {}
+                (Some(kept), last) if last == [rank - 1, rank - 2] => {
+                    moved.kept = Some(kept.transposed().into())
+                }
+                _ => return None,
+            }
+            Some(moved)
+        });
+        self.moved_to(moved, inner)
+    }
+
+    pub(crate) fn swapped(self, first: usize, second: usize) -> Self {
+        if self.codes().is_none() {
+            return Self::Dense(K::Inner::float_swap_dims(self.dense(), first, second));
+        }
+        let mut axes: Dims = (0..self.rank()).collect();
+        axes.swap(first, second);
+        self.permuted(&axes)
+    }
+
+    pub(crate) fn transposed(self) -> Self {
+        let last = self.rank() - 1;
+        self.swapped(last - 1, last)
+    }
+
+    pub(crate) fn reshaped(self, shape: Shape) -> Self {
+        // Kept channels follow a matrix that only gains or loses leading axes.
+        let keeps = |codes: &&Quantized<K>| {
+            codes.kept.is_none() || shape.last_chunk::<2>() == codes.shape().last_chunk()
+        };
+        let moved = self.codes().filter(keeps).and_then(|codes| codes.reshaped(&shape));
+        self.moved_to(moved, |it| K::reshape(it, shape))
+    }
 }
 
 impl<K: Kernels> Quantized<K> {
     fn with(&self, codes: View<K::Bytes>, grid: GridOf<K>) -> Self {
-        let (device, probe) = (self.device.clone(), self.probe.clone());
-        Self { data: Int8 { codes, grid }, device, probe, ..*self }
+        let (device, kept, probe) = (self.device.clone(), self.kept.clone(), self.probe.clone());
+        Self { data: Int8 { codes, grid }, device, kept, probe, ..*self }
     }
 
     /// Applies one change to the layouts of both the codes and the grid.
@@ -111,13 +159,21 @@ impl<K: Kernels> Quantized<K> {
         let lines = target.axes[0].len;
         let pitch = (target.len() / lines.max(1)).next_multiple_of(K::ROW_ALIGN);
         target.axes[0] = Axis::new(lines, 1, pitch as isize);
-        if source.layout == target {
-            return self.clone();
+        let mut codes = self.data.codes.clone();
+        if source.layout != target {
+            order
+                .iter()
+                .zip(&target.axes)
+                .for_each(|(&axis, &stored)| codes.layout.axes[axis] = stored);
+            codes.layout.offset = 0;
+            codes.buffer =
+                Storage::assemble(lines * pitch, &[Part { source, target }], &self.device);
         }
-        let mut layout = target.clone();
-        order.iter().zip(&target.axes).for_each(|(&axis, &stored)| layout.axes[axis] = stored);
-        let buffer = Storage::assemble(lines * pitch, &[Part { source, target }], &self.device);
-        self.with(View { buffer, layout }, self.data.grid.clone())
+        // Kernels read the scales of neighbouring outputs together.
+        let (grid, block) = (&self.data.grid, self.data.grid.layout.block_shape());
+        let is_row_major = grid.layout == Layout::blocked(&self.shape(), &block);
+        let refined = if is_row_major { None } else { self.refined(grid, &block) };
+        self.with(codes, refined.unwrap_or_else(|| grid.clone()))
     }
 
     pub(crate) fn repeated(&self, axis: usize, times: usize) -> Option<Self> {

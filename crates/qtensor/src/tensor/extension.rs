@@ -44,7 +44,7 @@ pub trait QTensorExt<const D: usize>: Sized {
     fn to_int8_with(&self, scheme: &Scheme, scales: &[f32], zero_points: &[i8]) -> Result<Self>;
 
     /// Expands the codes now. burn's `dequantize` gives the same values, but keeps them as codes
-    /// until an op needs them.
+    /// until an op needs them. It also computes float ops that were held back to be fused.
     fn to_float(&self) -> Self;
 
     /// The same tensor, bit for bit, on another backend.
@@ -58,7 +58,8 @@ pub trait QTensorExt<const D: usize>: Sized {
         self.int8_scheme().is_some()
     }
 
-    /// The codes, as i8 data of the tensor's shape.
+    /// The codes, as i8 data of the tensor's shape. In a channel that calibration keeps in float,
+    /// they stand for 0.
     fn codes(&self) -> Result<TensorData>;
 
     /// The scales, as f32 data with one element for each block.
@@ -97,7 +98,7 @@ fn with_codes<B: QBackend, const D: usize, T>(
     tensor: &Tensor<B, D>,
     read: impl FnOnce(&Quantized<B::Kernels>) -> Result<T>,
 ) -> Result<T> {
-    read(primitive(tensor).quantized().ok_or(Error::NotQuantized)?)
+    read(primitive(tensor).codes().ok_or(Error::NotQuantized)?)
 }
 
 impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
@@ -123,13 +124,15 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
 
     fn to_float(&self) -> Self {
         match primitive(self) {
-            codes @ Float::Quantized(_) => tensor(Float::Dense(codes.dense())),
+            codes @ (Float::Quantized(_) | Float::Pending(_)) => {
+                tensor(Float::Dense(codes.dense()))
+            }
             _ => self.clone().dequantize(),
         }
     }
 
     fn to_backend<C: QBackend>(&self, device: &C::Device) -> Result<Tensor<C, D>> {
-        if let Some(codes) = primitive(self).quantized() {
+        if let Some(codes) = primitive(self).codes() {
             return Ok(tensor(codes.transfer::<C::Kernels>(device)?));
         }
         let data = self.clone().dequantize().try_into_data()?;
@@ -139,7 +142,7 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
     }
 
     fn int8_scheme(&self) -> Option<Scheme> {
-        primitive(self).quantized().map(Quantized::scheme)
+        primitive(self).codes().map(Quantized::scheme)
     }
 
     fn codes(&self) -> Result<TensorData> {
@@ -155,13 +158,13 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
     }
 
     fn codes_address(&self) -> Option<usize> {
-        primitive(self).quantized().map(|it| it.data.codes.buffer.address())
+        primitive(self).codes().map(|it| it.data.codes.buffer.address())
     }
 
     fn resident_bytes(&self) -> usize {
         let values = primitive(self);
         values
-            .quantized()
+            .codes()
             .map_or_else(|| values.shape().num_elements() * values.dtype().size(), Quantized::bytes)
     }
 
@@ -175,7 +178,9 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
     }
 
     fn with_activations(&self, activations: Activations) -> Result<Self> {
-        with_codes(self, |it| Ok(tensor(Quantized { activations, ..it.clone() })))
+        with_codes(self, |it| {
+            Ok(tensor(Quantized { activations: activations.checked()?, ..it.clone() }))
+        })
     }
 
     fn close_to(&self, other: &Self, relative: f64) -> bool {

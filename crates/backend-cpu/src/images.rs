@@ -1,0 +1,148 @@
+//! The float work between two convolutions: batch norm and pooling.
+#![allow(unsafe_code)]
+
+use crate::isa::dispatch;
+use crate::output::{Dest, build_in_pieces};
+use crate::simd::{Simd, vectors};
+use crate::{Isa, Values};
+
+/// `(x - center) * factor + shift`, with one of each for every channel.
+pub struct ChannelAffine<'a> {
+    /// How many neighbouring values belong to one channel.
+    pub run: usize,
+    /// What is subtracted.
+    pub center: &'a [f32],
+    /// What the difference is multiplied by.
+    pub factor: &'a [f32],
+    /// What is added.
+    pub shift: &'a [f32],
+    /// Whether negative results become 0, after the residual is added.
+    pub is_rectified: bool,
+}
+
+impl ChannelAffine<'_> {
+    /// The formula on `values`, plus `residual`.
+    pub fn apply(&self, values: &[f32], residual: Option<&[f32]>) -> Values<f32> {
+        let (isa, channels) = (Isa::current(), self.center.len());
+        let line = if self.run == 1 { channels } else { self.run };
+        assert!(line > 0 && values.len().is_multiple_of(line));
+        let floor = if self.is_rectified { 0.0 } else { f32::NEG_INFINITY };
+        // SAFETY: a piece is whole lines, and each is filled.
+        unsafe {
+            build_in_pieces(values.len(), line, |piece, mut dest| {
+                dispatch!(isa, |s| for start in piece.clone().step_by(line) {
+                    let (values, residual) =
+                        (&values[start..][..line], residual.map(|all| &all[start..][..line]));
+                    let mut dest = dest.part(start - piece.start..start - piece.start + line);
+                    macro_rules! with {
+                        (|$list:ident, $lanes:ident| $param:expr) => {
+                            vectors!(line, |$lanes| {
+                                let mut params = [s.splat(0.0); 3];
+                                for (param, $list) in
+                                    params.iter_mut().zip([self.center, self.factor, self.shift])
+                                {
+                                    *param = $param;
+                                }
+                                let mut y = s.mul_add(
+                                    s.sub(s.load(&values[$lanes()]), params[0]),
+                                    params[1],
+                                    params[2],
+                                );
+                                if let Some(residual) = residual {
+                                    y = s.add(y, s.load(&residual[$lanes()]));
+                                }
+                                s.store(dest.part($lanes()), s.max(s.splat(floor), y));
+                            })
+                        };
+                    }
+                    if self.run == 1 {
+                        with!(|list, lanes| s.load(&list[lanes()]));
+                    } else {
+                        let channel = start / line % channels;
+                        with!(|list, lanes| s.splat(list[channel]));
+                    }
+                });
+            })
+        }
+    }
+}
+
+/// A pool's window, for rows and for columns.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "these are the usual terms")]
+pub struct Window {
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub padding: [usize; 2],
+}
+
+impl Window {
+    /// The size of the result, if every window holds part of the image.
+    pub fn result(self, size: [usize; 2]) -> Option<[usize; 2]> {
+        let along = |axis: usize| {
+            let room = (size[axis] + 2 * self.padding[axis]).checked_sub(self.kernel[axis])?;
+            (self.padding[axis] < self.kernel[axis])
+                .then_some(room.checked_div(self.stride[axis])? + 1)
+        };
+        Some([along(0)?, along(1)?])
+    }
+
+    #[inline(always)]
+    fn covered(self, axis: usize, index: usize, len: usize) -> std::ops::Range<usize> {
+        let start = index * self.stride[axis];
+        start.saturating_sub(self.padding[axis])
+            ..len.min(start + self.kernel[axis] - self.padding[axis])
+    }
+}
+
+/// The max pool of images whose axes are the row, the column and the channel.
+///
+/// # Panics
+/// If the window has no [`result`](Window::result).
+pub fn max_pool(
+    images: &[f32],
+    [height, width, channels]: [usize; 3],
+    window: Window,
+) -> Values<f32> {
+    let (isa, [rows, columns]) =
+        (Isa::current(), window.result([height, width]).expect("the window fits"));
+    let (image_len, line) = (height * width * channels, columns * channels);
+    // SAFETY: a piece is whole rows, and each of their pixels is filled.
+    unsafe {
+        build_in_pieces(images.len() / image_len * rows * line, line, |piece, mut dest| {
+            dispatch!(isa, |s| for (index, row) in
+                (piece.start / line..piece.end / line).enumerate()
+            {
+                let image = &images[row / rows * image_len..][..image_len];
+                for column in 0..columns {
+                    let (ys, xs) =
+                        (window.covered(0, row % rows, height), window.covered(1, column, width));
+                    let start = index * line + column * channels;
+                    pool_pixel(s, image, width, ys, xs, dest.part(start..start + channels));
+                }
+            });
+        })
+    }
+}
+
+#[inline(always)]
+fn pool_pixel<S: Simd>(
+    s: S,
+    image: &[f32],
+    width: usize,
+    ys: std::ops::Range<usize>,
+    xs: std::ops::Range<usize>,
+    mut dest: Dest<'_, f32>,
+) {
+    let channels = dest.len();
+    let pixel = |y: usize, x: usize| &image[(y * width + x) * channels..][..channels];
+    vectors!(channels, |lanes| {
+        let mut largest = s.load(&pixel(ys.start, xs.start)[lanes()]);
+        for y in ys.clone() {
+            for x in xs.clone() {
+                largest = s.max(s.load(&pixel(y, x)[lanes()]), largest);
+            }
+        }
+        s.store(dest.part(lanes()), largest);
+    });
+}

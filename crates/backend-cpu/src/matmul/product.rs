@@ -1,0 +1,157 @@
+//! One matrix of a result: how its work is shared out, and how each task prepares its rows.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use qtensor_core::{Axis, Grid, Lhs, Operand, Rounding, segments};
+
+use super::float::{self, Columns, FloatRows, Line};
+use super::integer::IntegerProduct;
+use super::packed::{Packed, Segment};
+use super::patches::Patches;
+use super::rows::Rows;
+use super::sweep::{Block, STRIP, sweep};
+use crate::isa::dispatch;
+use crate::output::Output;
+use crate::simd::LANES;
+use crate::{Isa, pool};
+
+/// The threads that are worth using for `len` results of this depth.
+pub fn threads_for(len: usize, depth: usize) -> usize {
+    /// The multiplications below which a second core costs more than it saves.
+    const LEAST_SHARED: usize = 1 << 17;
+    if len * depth.max(64) < LEAST_SHARED { 1 } else { pool::threads() }
+}
+
+/// What a thread keeps between products.
+#[derive(Default)]
+pub struct Workspace {
+    pub rows: Rows,
+    pub floats: Vec<f32>,
+    pub scores: Vec<f32>,
+    pub slab: Vec<Line>,
+}
+
+thread_local! {
+    pub static WORKSPACE: RefCell<Workspace> = RefCell::default();
+}
+
+/// Where the rows of an integer product come from.
+pub enum Left<'a> {
+    Matrix(&'a Lhs<&'a [i8], &'a [f32]>),
+    Patches(&'a Patches<'a>),
+}
+
+/// Each of its methods writes every slot of the matrix.
+pub struct Product<'a> {
+    pub isa: Isa,
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+    pub bias: Option<&'a [f32]>,
+    pub output: Output<'a, f32>,
+    /// The matrix's first slot. No other product may have its slots.
+    pub start: usize,
+    pub threads: usize,
+}
+
+impl Product<'_> {
+    /// Shares out blocks of rows and panels. Each task prepares its own rows, so tasks never wait
+    /// for each other.
+    fn each_block(
+        &self,
+        task: impl Fn(Range<usize>, Range<usize>, Block<'_>, &mut Workspace) + Sync,
+    ) {
+        /// With fewer rows than this, a task would wait on reading the whole right side.
+        const LEAST_ROWS: usize = 24;
+        /// Prepared rows share the second-level cache with a strip of the right side.
+        const ROW_BUDGET: usize = 192 << 10;
+        let strips = self.columns.div_ceil(STRIP * LANES);
+        let mut bands = self.rows.div_ceil((ROW_BUDGET / self.depth).clamp(6, 192));
+        let shared = bands.next_multiple_of(self.threads);
+        // Splitting columns repeats the work on the rows, which only wide results can afford.
+        let least_rows = if strips < 4 * self.threads { 4 } else { LEAST_ROWS };
+        if self.rows / shared >= least_rows || bands >= self.threads || strips < self.threads {
+            bands = shared.min(self.rows);
+        }
+        let parts = self.threads.div_ceil(bands).min(strips);
+        let run = |index: usize| {
+            let (band, part) = (index / parts, index % parts);
+            let rows = self.rows * band / bands..self.rows * (band + 1) / bands;
+            let edge =
+                |part: usize| (strips * part / parts * STRIP).min(self.columns.div_ceil(LANES));
+            let start = self.start + rows.start * self.columns;
+            // SAFETY: no two tasks have the same rows and panels.
+            let block =
+                unsafe { Block::new(self.output, start, self.columns, self.columns, self.bias) };
+            WORKSPACE.with_borrow_mut(|workspace| {
+                task(rows, edge(part)..edge(part + 1), block, workspace)
+            });
+        };
+        if self.threads == 1 {
+            (0..bands * parts).for_each(run)
+        } else {
+            pool::for_each(bands * parts, run)
+        }
+    }
+
+    pub fn in_integers(&self, left: Left<'_>, packed: &Packed, grid: &Grid<&[i8], &[f32]>) {
+        let segments = packed.segments();
+        self.each_block(|range, panels, block, Workspace { rows, floats, .. }| {
+            rows.reset(range.len(), segments);
+            dispatch!(self.isa, |s| {
+                match left {
+                    Left::Patches(patches) => {
+                        for (row, source) in range.clone().enumerate() {
+                            patches.add_to(rows, row, source, segments.len());
+                        }
+                    }
+                    Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
+                        for (row, source) in range.clone().enumerate() {
+                            rows.add_codes(row, matrix, source, segments);
+                        }
+                    }
+                    Left::Matrix(Lhs { operand, rounding }) => {
+                        let floats =
+                            FloatRows::of(self.isa, operand, range.clone(), self.depth, floats);
+                        rows.add_floats(s, floats, *rounding, segments);
+                    }
+                }
+                if grid.zero_points.is_some() {
+                    rows.find_sums(segments);
+                }
+            });
+            dispatch!(self.isa, |s| sweep(
+                s,
+                &IntegerProduct { rows, packed, grid, block },
+                range.len(),
+                panels
+            ));
+        });
+    }
+
+    pub fn in_float(&self, lhs: &Lhs<&[i8], &[f32]>, columns: &Columns<'_>) {
+        let (isa, depth, whole) = (self.isa, self.depth, Axis::shared(self.depth));
+        self.each_block(|range, panels, block, Workspace { rows, floats, slab, .. }| {
+            let left = if lhs.rounding == Rounding::None {
+                FloatRows::of(isa, &lhs.operand, range, depth, floats)
+            } else {
+                let segments = Segment::list(segments(whole, whole));
+                float::copy_rows(isa, &lhs.operand, range, depth, floats);
+                for row in floats.chunks_mut(depth) {
+                    rows.reset(1, &segments);
+                    dispatch!(isa, |s| rows.add_floats(
+                        s,
+                        FloatRows::dense(row, depth),
+                        lhs.rounding,
+                        &segments
+                    ));
+                    rows.values(row, &segments);
+                }
+                FloatRows::dense(floats, depth)
+            };
+            dispatch!(isa, |s| float::multiply(s, isa, left, columns, panels, &block, slab));
+        });
+    }
+}

@@ -1,0 +1,332 @@
+//! Convolutions with a quantized weight, as products with the input's patches.
+//!
+//! Each image is quantized once, affinely over its own range, and padded with its zero point. The
+//! patches are then a strided view of those codes.
+
+use burn_backend::ops::{ConvOptions, FloatTensorOps, ModuleOps};
+use burn_backend::{FloatDType, Shape, TensorMetadata};
+use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Operand, Part, Ranges, Span, View};
+
+use super::{Activations, Float, Quantized, cast, uniform};
+use crate::Mode;
+use crate::kernels::{Dense, Device, Input, Kernels, Storage};
+
+/// The most elements of patches that are ever copied out at once.
+const MOST_COPIED: usize = 1 << 22;
+const CHANNELS_FIRST: [usize; 4] = [0, 1, 2, 3];
+const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+
+/// The sizes of one convolution.
+struct Geometry {
+    images: usize,
+    groups: usize,
+    /// The channels of one group.
+    inputs: usize,
+    outputs: usize,
+    kernel: [usize; 2],
+    result: [usize; 2],
+    options: ConvOptions<2>,
+}
+
+impl Geometry {
+    fn new(x: &Shape, weight: &Shape, options: ConvOptions<2>) -> Self {
+        let ([images, channels, height, width], [outputs, inputs, rows, columns]) =
+            (x.dims(), weight.dims());
+        let (groups, kernel) = (options.groups, [rows, columns]);
+        assert!(
+            channels == inputs * groups && outputs.is_multiple_of(groups),
+            "qtensor: an input of shape {x} does not fit a weight of shape {weight} in {groups} group(s)"
+        );
+        let result = std::array::from_fn(|axis| {
+            let padded = [height, width][axis] + 2 * options.padding[axis];
+            let room = padded.checked_sub((kernel[axis].max(1) - 1) * options.dilation[axis] + 1);
+            room.unwrap_or_else(|| {
+                panic!("qtensor: a kernel of {kernel:?} is larger than the padded input {x}")
+            }) / options.stride[axis]
+                + 1
+        });
+        Self { images, groups, inputs, outputs: outputs / groups, kernel, result, options }
+    }
+
+    fn depth(&self) -> usize {
+        self.kernel[0] * self.kernel[1] * self.inputs
+    }
+
+    /// From the padded input: image, group, kernel row, kernel column, channel, row and column.
+    fn patches(&self, padded: &Layout) -> Layout {
+        let [image, channel, row, column] = [0, 1, 2, 3].map(|axis| padded.axes[axis].stride);
+        let ConvOptions { stride, dilation, .. } = self.options;
+        let axes = [
+            (self.images, image, 1),
+            (self.groups, channel, self.inputs),
+            (self.kernel[0], row, dilation[0]),
+            (self.kernel[1], column, dilation[1]),
+            (self.inputs, channel, 1),
+            (self.result[0], row, stride[0]),
+            (self.result[1], column, stride[1]),
+        ];
+        let axes = axes.map(|(len, stride, times)| Axis::new(len, 1, stride * times as isize));
+        Layout { axes: axes.into_iter().collect(), offset: padded.offset }
+    }
+}
+
+/// A layout of this shape whose axes lie in memory in the given order.
+fn in_order(shape: &[usize], order: [usize; 4]) -> Layout {
+    let inverse =
+        CHANNELS_FIRST.map(|axis| order.iter().position(|&it| it == axis).unwrap_or(axis));
+    Layout::contiguous(&order.map(|axis| shape[axis])).permuted(&inverse)
+}
+
+/// `images` in the given memory order, inside a border of `fill`, or of zeros.
+fn padded<K: Kernels, S: Storage<K::Inner>>(
+    images: View<S>,
+    fill: Option<View<S>>,
+    padding: [usize; 2],
+    order: [usize; 4],
+    device: &Device<K>,
+) -> View<S> {
+    let mut shape = images.layout.shape();
+    let ([top, left], height, width) = (padding, shape[2], shape[3]);
+    (shape[2], shape[3]) = (height + 2 * top, width + 2 * left);
+    let layout = in_order(&shape, order);
+    if images.layout == layout {
+        return images;
+    }
+    let area = |rows: Span, columns: Span| {
+        let area = layout.sliced(2, rows).and_then(|it| it.sliced(3, columns));
+        area.expect("a dense axis can be sliced").permuted(&order)
+    };
+    let (rows, all_columns) = (Span::run(top, height), Span::run(0, shape[3]));
+    let source = View { layout: images.layout.permuted(&order), ..images };
+    let mut parts = vec![Part { source, target: area(rows, Span::run(left, width)) }];
+    let borders = [
+        (Span::run(0, top), all_columns),
+        (Span::run(top + height, top), all_columns),
+        (rows, Span::run(0, left)),
+        (rows, Span::run(left + width, left)),
+    ];
+    for ((rows, columns), fill) in borders
+        .into_iter()
+        .zip(fill.iter().cycle())
+        .filter(|((rows, columns), _)| rows.len * columns.len > 0)
+    {
+        let target = area(rows, columns);
+        parts.push(Part {
+            source: View {
+                buffer: fill.buffer.clone(),
+                layout: fill.layout.expanded(&target.shape()),
+            },
+            target,
+        });
+    }
+    View { buffer: S::assemble(layout.len(), &parts, device), layout }
+}
+
+/// One slot for each image, in a tensor of this shape whose first axis is the images.
+fn by_image(grid: &Layout, shape: &[usize]) -> Layout {
+    let mut layout = Layout { offset: grid.offset, ..Layout::shared(shape) };
+    layout.axes[0] = grid.axes[0];
+    layout
+}
+
+impl<K: Kernels> Float<K> {
+    pub(crate) fn conv2d(
+        self,
+        weight: Self,
+        bias: Option<Dense<K>>,
+        options: ConvOptions<2>,
+    ) -> Dense<K> {
+        let x = self.dense();
+        let float = |weight| K::Inner::conv2d(x.clone(), weight, bias.clone(), options.clone());
+        match weight.quantized() {
+            Some(codes) => codes.watched(Some(&x), float, || {
+                codes.convolve(x.clone(), bias.clone(), options.clone())
+            }),
+            None => float(weight.dense()),
+        }
+    }
+}
+
+impl<K: Kernels> Quantized<K> {
+    fn convolve(&self, x: Dense<K>, bias: Option<Dense<K>>, options: ConvOptions<2>) -> Dense<K> {
+        let (dtype, geometry) =
+            (x.dtype().into(), Geometry::new(&x.shape(), &self.shape(), options));
+        let Geometry { images, groups, outputs, result: [rows, columns], .. } = geometry;
+        let (x, bias) =
+            (cast::<K>(x, FloatDType::F32), bias.map(|bias| cast::<K>(bias, FloatDType::F32)));
+        let plain = Self {
+            activations: Activations::Float,
+            probe: None,
+            dtype: FloatDType::F32,
+            ..self.clone()
+        };
+        let matrices = Float::from(plain).permuted(&CHANNELS_LAST).reshaped(Shape::new([
+            1,
+            groups,
+            outputs,
+            geometry.depth(),
+        ]));
+        let add = |y, term: Dense<K>, shape| {
+            K::Inner::float_add(y, K::Inner::float_reshape(term, Shape::new(shape)))
+        };
+        let with_bias = |y| {
+            bias.clone().into_iter().fold(y, |y, bias| add(y, bias, [1, groups * outputs, 1, 1]))
+        };
+        let shape = Shape::new([images, groups * outputs, rows, columns]);
+        if x.shape().num_elements() * shape.num_elements() == 0 {
+            return cast::<K>(
+                with_bias(K::Inner::float_zeros(shape, &self.device, FloatDType::F32)),
+                dtype,
+            );
+        }
+
+        let in_place = K::READS_PATCHES && groups == 1 && self.activations != Activations::Float;
+        let input = self.prepared(
+            x.clone(),
+            &geometry,
+            if in_place { CHANNELS_LAST } else { CHANNELS_FIRST },
+        );
+        let direct = if in_place {
+            self.on_patches(&input, &matrices, bias.clone(), &geometry)
+        } else {
+            None
+        };
+        let mut y = direct.unwrap_or_else(|| {
+            with_bias(K::Inner::float_reshape(self.on_copies(&input, &matrices, &geometry), shape))
+        });
+        if let Activations::Int8InRange { .. } = self.activations {
+            // A given range turns NaN into 0, and an image that holds one must still give NaN.
+            let zeros = K::evaluate(
+                Expr::Clamp(Operand::Float(K::view(x.clone())), 0.0, 0.0),
+                x.shape(),
+                &self.device,
+            );
+            let flat = Shape::new([images, zeros.shape().num_elements() / images]);
+            y = add(
+                y,
+                K::Inner::float_sum_dim(K::Inner::float_reshape(zeros, flat), 1),
+                [images, 1, 1, 1],
+            );
+        }
+        cast::<K>(y, dtype)
+    }
+
+    /// The input, quantized if this weight asks for that, and padded.
+    fn prepared(&self, x: Dense<K>, geometry: &Geometry, order: [usize; 4]) -> Input<K> {
+        let (mut view, padding, device) = (K::view(x), geometry.options.padding, &self.device);
+        let shape = view.layout.shape();
+        // Values are read in the order that they lie in, and only bytes are transposed.
+        let stored = if view.layout.permuted(&CHANNELS_LAST).is_dense() {
+            CHANNELS_LAST
+        } else {
+            CHANNELS_FIRST
+        };
+        let stored_shape = stored.map(|axis| shape[axis]);
+        let ranges = match self.activations.params() {
+            _ if self.activations == Activations::Float => {
+                return Operand::Float(padded::<K, _>(view, None, padding, order, device));
+            }
+            Some(params) => uniform::<K>(Mode::Affine, params, &stored_shape, device),
+            None => Ranges::Fresh(Layout::blocked(
+                &stored_shape,
+                &[1, stored_shape[1], stored_shape[2], stored_shape[3]],
+            )),
+        };
+        view.layout = view.layout.permuted(&stored);
+        let Int8 { codes, grid } =
+            K::quantize(Expr::Read(Operand::Float(view)), Mode::Affine, ranges, device);
+        let fill = grid
+            .zero_points
+            .clone()
+            .map(|buffer| View { buffer, layout: by_image(&grid.layout, &[shape[0], 1, 1, 1]) });
+        let codes = View { buffer: codes.buffer, layout: in_order(&shape, stored) };
+        Operand::Int8(Int8 { codes: padded::<K, _>(codes, fill, padding, order, device), grid })
+    }
+
+    /// The result with its channels last in memory, from a device that reads patches in place.
+    fn on_patches(
+        &self,
+        input: &Input<K>,
+        matrices: &Float<K>,
+        bias: Option<Dense<K>>,
+        geometry: &Geometry,
+    ) -> Option<Dense<K>> {
+        let Operand::Int8(Int8 { codes, grid }) = input else { return None };
+        let Geometry { images, outputs, result: [rows, columns], .. } = *geometry;
+        let layout = geometry.patches(&codes.layout).permuted(&[0, 5, 6, 2, 3, 4]);
+        let grid = Grid { layout: by_image(&grid.layout, &layout.shape()), ..grid.clone() };
+        let patches = Int8 { codes: View { buffer: codes.buffer.clone(), layout }, grid };
+        let weight = matrices.quantized()?.viewed(|layout| Some(layout.matrix(0).swapped(0, 1)))?;
+        let y = K::matmul_patches(
+            patches,
+            weight.data,
+            bias.map(|bias| self.per_column(bias, outputs)),
+        )?;
+        Some(K::Inner::float_permute(
+            K::Inner::float_reshape(y, Shape::new([images, rows, columns, outputs])),
+            &[0, 3, 1, 2],
+        ))
+    }
+
+    /// The weights times copies of the patches, a bounded number at a time.
+    fn on_copies(&self, input: &Input<K>, matrices: &Float<K>, geometry: &Geometry) -> Dense<K> {
+        let Geometry { images, groups, result: [rows, columns], .. } = *geometry;
+        let per_pixel = groups * geometry.depth();
+        // A piece is whole images, or whole rows of one image, or part of one row.
+        let pieces = |len: usize, each: usize| {
+            let most = (MOST_COPIED / each).max(1);
+            (0..len).step_by(most).map(move |first| Span::run(first, most.min(len - first)))
+        };
+        let multiply = |spans: [Span; 3]| {
+            let cut = |layout: Layout| {
+                [0, 5, 6]
+                    .into_iter()
+                    .zip(spans)
+                    .try_fold(layout, |it, (axis, span)| it.sliced(axis, span))
+            };
+            let patches = |padded: &Layout| {
+                cut(geometry.patches(padded)).expect("a dense axis can be sliced")
+            };
+            let shape =
+                Shape::new([spans[0].len, groups, geometry.depth(), spans[1].len * spans[2].len]);
+            let copy = match input {
+                Operand::Int8(Int8 { codes, grid }) => {
+                    let source =
+                        View { buffer: codes.buffer.clone(), layout: patches(&codes.layout) };
+                    let codes = View {
+                        buffer: Storage::copy(source, &self.device),
+                        layout: Layout::contiguous(&shape),
+                    };
+                    let images =
+                        grid.layout.sliced(0, spans[0]).expect("each image has its own slot");
+                    let grid = Grid { layout: by_image(&images, &shape), ..grid.clone() };
+                    Quantized::new(Int8 { codes, grid }, Mode::Affine, self.device.clone()).into()
+                }
+                floats => {
+                    let mut floats = floats.clone();
+                    let mut copied = Shape::new([]);
+                    for layout in floats.layouts_mut() {
+                        *layout = patches(layout);
+                        copied = layout.shape()[..].into();
+                    }
+                    Float::Dense(K::Inner::float_reshape(
+                        K::evaluate(Expr::Read(floats), copied, &self.device),
+                        shape,
+                    ))
+                }
+            };
+            matrices.clone().matmul(copy).dense()
+        };
+        let join = |mut parts: Vec<Dense<K>>, axis| {
+            if parts.len() == 1 { parts.remove(0) } else { K::Inner::float_cat(parts, axis) }
+        };
+        let of_images = |images| {
+            let bands = pieces(rows, per_pixel * columns);
+            let pixels = bands.flat_map(|rows| {
+                pieces(columns, per_pixel).map(move |columns| [images, rows, columns])
+            });
+            join(pixels.map(multiply).collect(), 3)
+        };
+        join(pieces(images, per_pixel * rows * columns).map(of_images).collect(), 0)
+    }
+}

@@ -1,0 +1,101 @@
+//! Each fused pattern, whole and broken off at every step, against the same ops unfused.
+
+use burn::tensor::module::max_pool2d;
+use burn::tensor::{Bool, activation};
+
+use super::prelude::*;
+
+fn mask<B: Backend>(shape: [usize; 4]) -> Tensor<B, 4, Bool> {
+    indices(shape, 3).equal_elem(0)
+}
+
+/// Values in -1..1, with the heads side by side in memory, as attention layers have them.
+fn heads<B: Backend>(shape: [usize; 4], seed: u64) -> Pair<B, 4> {
+    let x = float_pair::<B, 4>([shape[0], shape[2], shape[1], shape[3]], seed);
+    apply!(|x| x.clamp(-1.0, 1.0).swap_dims(1, 2))
+}
+
+#[testgen(size = 0..4)]
+fn fused_attention<B: QBackend>(size: usize) {
+    let [batch, count, queries, keys, depth, width] =
+        [[1, 1, 1, 1, 1, 1], [2, 3, 7, 21, 16, 40], [1, 2, 1, 150, 33, 8], [1, 1, 70, 1100, 8, 5]]
+            [size];
+    let (q, k, v) = (
+        heads::<B>([batch, count, queries, depth], 1),
+        heads::<B>([batch, count, keys, depth], 2),
+        heads::<B>([batch, count, keys, width], 3),
+    );
+    // A score is a sum of `depth` terms below 1. Its error is the relative error of its weight, and
+    // the result is a mean of `keys` values below 1.
+    let score_error = (depth * (depth + 2)) as f64 * f64::from(f32::EPSILON);
+    let bound = 2.0 * score_error + (keys + 8) as f64 * f64::from(f32::EPSILON);
+    let (padding, causal) = ([batch, 1, 1, keys], [1, 1, queries, keys]);
+    let scores = || apply!(|q, k| q.matmul(k.transpose()));
+    let plain = scores();
+    near!(bound, 0.0, |plain, v| activation::softmax(plain, 3).matmul(v));
+    near!(bound, 0.0, |plain, v| activation::softmax(plain / 5.3, 3).matmul(v));
+    near!(bound, 0.0, |plain, v| activation::softmax(plain * -0.7, 3).matmul(v));
+    near!(bound, 0.0, |plain, v| activation::softmax(
+        (plain * 0.5).mask_fill(mask(padding), -1e4).mask_fill(mask(causal), -3.0),
+        3
+    )
+    .matmul(v));
+    // Patterns that break, or whose middle is read.
+    near!(bound, 0.0, |plain, v| activation::softmax(plain.mask_fill(mask(causal), -2.0) * 0.5, 3)
+        .matmul(v));
+    near!(bound, 0.0, |plain| activation::softmax((plain / 2.0).mask_fill(mask(padding), -9.0), 3));
+    near!(bound, 0.0, |plain| activation::softmax(plain * 0.5 * 0.5, 2));
+    near!(bound * keys as f64, 0.0, |plain, v| (activation::softmax(plain, 3) * 2.0).matmul(v));
+    near!(score_error, 0.0, |plain| plain + 0.0);
+    scores().within(score_error, 0.0, "scores");
+}
+
+#[testgen(channels_last = [false, true], channels = [3, 32])]
+fn fused_batch_norm<B: QBackend>(channels_last: bool, channels: usize) {
+    let image = |seed| {
+        let x = float_pair::<B, 4>(
+            if channels_last { [2, 27, 29, channels] } else { [2, channels, 27, 29] },
+            seed,
+        );
+        apply!(|x| if channels_last { x.permute([0, 3, 1, 2]) } else { x })
+    };
+    let [mean, gain, shift, deviation] =
+        [1, 2, 3, 4].map(|seed| float_pair::<B, 4>([1, channels, 1, 1], seed));
+    let (gain, deviation) =
+        (apply!(|gain| gain.clamp(-1.0, 1.0)), apply!(|deviation| deviation.abs() + 1.0));
+    let (x, same, other) = (image(5), image(6), float_pair::<B, 4>([2, channels, 27, 29], 7));
+    // No value passes 80, and either side rounds five times.
+    let bound = 80.0 * 5.0 * f64::from(f32::EPSILON);
+    let centered = apply!(|x, mean| x - mean);
+    let normed = apply!(|centered, deviation, gain, shift| centered / deviation * gain + shift);
+    near!(bound, 0.0, |normed| activation::relu(normed));
+    near!(bound, 0.0, |normed, same| activation::relu(normed + same));
+    near!(bound, 0.0, |normed, other| other + normed);
+    near!(bound, 0.0, |normed, shift| activation::relu(normed) + shift);
+    near!(bound, 0.0, |normed, gain| normed * gain);
+    near!(bound, 0.0, |centered, gain, deviation| centered * gain / deviation);
+    near!(bound, 0.0, |centered, other, shift| centered + other + shift);
+    near!(bound, 0.0, |normed| normed.clone() + normed);
+    exact!(|centered| centered);
+    exact!(|x| max_pool2d(x, [3, 2], [2, 3], [1, 1], [1, 1], false));
+    exact!(|x| max_pool2d(x, [2, 2], [2, 2], [0, 0], [1, 1], true));
+}
+
+#[testgen]
+fn large_float_arithmetic_is_exact_in_any_memory_order<B: QBackend>() {
+    let (x, y, row) = (
+        float_pair::<B, 3>([3, 40, 150], 1),
+        float_pair::<B, 3>([3, 40, 150], 2),
+        float_pair::<B, 3>([1, 1, 150], 3),
+    );
+    exact!(|x, y| x + y);
+    exact!(|x, row| x * row);
+    exact!(|x, row| row - x);
+    exact!(|x, y| x.permute([2, 0, 1]) - y.permute([2, 0, 1]));
+    exact!(|x, y| x.transpose() * y.reshape([3, 150, 40]));
+    exact!(|x| activation::relu(x.flip([1]).slice(s![.., .., 1..]) * 0.25));
+    near!(0.0, 4e-6, |x| x.transpose().powi_scalar(3));
+    near!(1e-7, 1e-5, |x| x.swap_dims(0, 1).exp());
+    near!(1e-6, 0.0, |x| x.tanh());
+    near!(1e-6, 0.0, |x| activation::sigmoid(x));
+}
