@@ -1,59 +1,33 @@
 //! The `qtensor` command: run a model in int8, and see what it lost.
 
+mod arguments;
 mod commands;
-mod embedding;
+mod images;
 mod model_files;
+mod page;
 mod progress;
+mod tasks;
 mod text;
 mod tokenizer;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::Parser;
 
-/// Run a model in int8, and see what it lost.
-#[derive(Parser)]
-#[command(name = "qtensor", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a model in f32 and in int8, and report size, speed and accuracy.
-    Compare(CompareArgs),
-    /// Print the int8 embedding of each non-empty line of a file, as one JSON array a line.
-    Run(RunArgs),
-}
-
-#[derive(Args)]
-struct CompareArgs {
-    /// A Hugging Face model id, or a folder with the same files.
-    model: String,
-    /// Text to compare on, one item a line [default: a built-in sample].
-    #[arg(long, value_name = "FILE")]
-    text: Option<PathBuf>,
-    /// Print the report as JSON.
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(Args)]
-struct RunArgs {
-    /// A Hugging Face model id, or a folder with the same files.
-    model: String,
-    /// Text to embed, one item a line.
-    #[arg(long, value_name = "FILE")]
-    text: PathBuf,
-    /// Run the float model instead, for reference.
-    #[arg(long)]
-    f32: bool,
+/// burn's traits can only panic, so qtensor's own panics are errors that a user can act on.
+fn report_refusals_in_one_line() {
+    let default = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        match panic.payload_as_str().and_then(|it| it.strip_prefix("qtensor: ")) {
+            Some(message) => eprintln!("error: {}", message.replace('\n', " ")),
+            None => default(panic),
+        }
+    }));
 }
 
 fn main() -> ExitCode {
-    let Err(error) = commands::execute(Cli::parse().command) else {
+    report_refusals_in_one_line();
+    let Err(error) = commands::execute(arguments::Cli::parse().command) else {
         return ExitCode::SUCCESS;
     };
     // A reader such as `head` that has seen enough is not a failure.

@@ -1,6 +1,7 @@
 //! A model's files, from a folder or from the Hugging Face hub through its usual cache.
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -14,18 +15,20 @@ use serde::de::DeserializeOwned;
 use crate::{progress, text};
 
 const CONFIG: &str = "config.json";
-const WEIGHTS: &str = "model.safetensors";
+pub const WEIGHTS: &str = "model.safetensors";
 
 pub struct ModelFiles {
     pub name: String,
     /// Without one, `name` is a folder.
     hub: Option<HFRepositorySync<RepoTypeModel>>,
+    /// The files that have been asked for and exist.
+    used: RefCell<BTreeMap<String, PathBuf>>,
 }
 
 impl ModelFiles {
     pub fn open(name: &str) -> Result<Self> {
         if Path::new(name).is_dir() {
-            return Ok(Self { name: name.into(), hub: None });
+            return Ok(Self { name: name.into(), hub: None, used: RefCell::default() });
         }
         let is_word = |word: &str| {
             word.starts_with(|it: char| it.is_ascii_alphanumeric())
@@ -39,7 +42,7 @@ impl ModelFiles {
         let hub = HFClientSync::new()?.model(owner, model);
         // This finds the latest revision. The other files then come from the cache if they can.
         match hub.download_file().filename(CONFIG).send() {
-            Ok(_) => Ok(Self { name: name.into(), hub: Some(hub) }),
+            Ok(_) => Ok(Self { name: name.into(), hub: Some(hub), used: RefCell::default() }),
             Err(
                 HFError::EntryNotFound { .. }
                 | HFError::RepoNotFound { .. }
@@ -54,6 +57,28 @@ impl ModelFiles {
 
     /// The local path of a file that the model may not have.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        let found = self.fetch(file)?;
+        self.used.borrow_mut().extend(found.clone().map(|path| (file.into(), path)));
+        Ok(found)
+    }
+
+    /// The name and local path of each file that has been found so far.
+    pub fn used(&self) -> BTreeMap<String, PathBuf> {
+        self.used.borrow().clone()
+    }
+
+    /// The folder, if the model is not from the hub.
+    pub fn folder(&self) -> Option<&Path> {
+        self.hub.is_none().then_some(Path::new(&self.name))
+    }
+
+    /// The weights, if qtensor wrote them.
+    pub fn quantized_weights(&self) -> Result<Option<PathBuf>> {
+        let Some(path) = self.fetch(WEIGHTS)? else { return Ok(None) };
+        Ok(qtensor::is_quantized_file(&path)?.then_some(path))
+    }
+
+    fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
         // Some names come from the model's own files.
         let is_inside = Path::new(file).components().all(|it| matches!(it, Component::Normal(_)));
         ensure!(is_inside, "{} names a file outside itself: {file}", self.name);

@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8};
 
-pub const SAMPLE: &str = include_str!("sample.txt");
+use crate::arguments::Inputs;
+
+const SAMPLE: &str = include_str!("sample.txt");
 
 /// The contents of a file in UTF-8, or in UTF-16 with a byte-order mark, with `\n` line ends.
 pub fn decode(path: &Path) -> Result<String> {
@@ -25,6 +27,12 @@ pub fn read(path: &Path) -> Result<String> {
     let text = decode(path)?;
     ensure!(!lines(&text).is_empty(), "{} is empty: it has no line with text", path.display());
     Ok(text)
+}
+
+/// The text to compare or calibrate on.
+pub fn read_or_sample(inputs: &Inputs) -> Result<String> {
+    ensure!(inputs.images.is_none(), "this model takes text, not --images");
+    inputs.text.as_deref().map_or(Ok(SAMPLE.into()), read)
 }
 
 /// The lines that are not blank, without the space around them.

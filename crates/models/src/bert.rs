@@ -75,6 +75,7 @@ const NAMING: Naming = Naming {
         (".norm_2.", ".output.LayerNorm."),
     ],
     transposes: true,
+    tied: None,
 };
 
 impl Pretrained for BertConfig {

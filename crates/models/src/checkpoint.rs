@@ -93,6 +93,8 @@ pub(crate) struct Naming {
     pub renames: &'static [(&'static str, &'static str)],
     /// Whether linear weights are stored as [out, in], as PyTorch's are.
     pub transposes: bool,
+    /// A parameter that is not loaded, because it will share another's weight.
+    pub tied: Option<&'static str>,
 }
 
 struct Loader<'a> {
@@ -113,8 +115,11 @@ impl<B: Backend> ModuleMapper<B> for Loader<'_> {
     }
 
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<B, D>>) -> Param<Tensor<B, D>> {
-        let Naming { prefix, renames, transposes } = *self.naming;
+        let Naming { prefix, renames, transposes, tied } = *self.naming;
         let path = self.fields.iter().map(|(field, _)| &field[..]).collect::<Vec<_>>().join(".");
+        if tied == Some(&path) {
+            return param;
+        }
         let renames = renames.iter().chain(&[(".gamma", ".weight"), (".beta", ".bias")]);
         let name = renames.fold(path, |name, (ours, theirs)| name.replace(ours, theirs));
         let transpose = transposes

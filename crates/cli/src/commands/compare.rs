@@ -1,93 +1,90 @@
 //! `qtensor compare`.
 
 use std::io::Write;
-use std::time::Instant;
 
-use anyhow::Result;
-use qtensor::{Config, Metrics, QBackend, Report};
-use qtensor_models::Pretrained;
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
+use qtensor::QBackend;
+use serde_json::Value;
 
+use super::Source;
+use super::quantize::Origin;
+use crate::arguments::Compare;
 use crate::model_files::ModelFiles;
-use crate::{CompareArgs, text};
+use crate::page;
+use crate::tasks::{Figures, Task};
 
-#[derive(Serialize)]
-struct Comparison {
-    model: String,
-    kernel: String,
-    lines: usize,
-    tokens: usize,
-    bytes_f32: usize,
-    bytes_int8: usize,
-    seconds_f32: f64,
-    seconds_int8: f64,
-    cosine_mean: f64,
-    cosine_min: f64,
-    #[serde(flatten)]
-    report: Report,
-}
-
-pub fn execute<B: QBackend>(args: &CompareArgs, device: &B::Device) -> Result<()> {
-    let text = args.text.as_deref().map_or(Ok(text::SAMPLE.into()), text::read)?;
-    let files = ModelFiles::open(&args.model)?;
-    let embedder = super::open_embedder(&files)?;
-    let float = embedder.config.load::<B>(&files.checkpoint()?, device)?;
-    let int8 = qtensor::quantize_copy(&float, &Config::default())?;
-
-    let lines = text::lines(&text);
-    let input = embedder.tokenize(&lines)?;
-    embedder.warn_of_truncation(input.truncated);
-    let embed = |model: &_| embedder.embed(model, &input.batches, device);
-    let report = qtensor::compare(&float, &int8, embed)?;
-    let timed = |model| {
-        let start = Instant::now();
-        let embeddings = embed(model);
-        B::sync(device).map(|()| (embeddings, start.elapsed().as_secs_f64()))
+pub fn execute<B: QBackend, T: Task>(source: &Source<'_, T>, arguments: &Compare) -> Result<()> {
+    let (Source { files, task, .. }, device) = (source, Default::default());
+    let data = task.data(&arguments.inputs)?;
+    let (float, int8) = match source.saved::<B>()? {
+        Some(saved) => (source.float::<B>(&reference(files, arguments)?)?, saved),
+        None => {
+            ensure!(
+                arguments.reference.is_none(),
+                "--reference is for a folder that `qtensor quantize` wrote"
+            );
+            let float = source.float::<B>(files)?;
+            let int8 = source.quantized::<B>(&float)?;
+            (float, int8)
+        }
     };
-    let ((expected, seconds_f32), (actual, seconds_int8)) = (timed(&float)?, timed(&int8)?);
-    let cosines = expected
-        .iter_dim(0)
-        .zip(actual.iter_dim(0))
-        .map(|(x, y)| Ok(Metrics::between(&x, &y)?.cosine));
-    let cosines = cosines.collect::<Result<Vec<_>>>()?;
-    let comparison = Comparison {
-        model: files.name,
-        kernel: B::kernel_name(device)?,
-        lines: lines.len(),
-        tokens: input.tokens,
-        bytes_f32: qtensor::summary(&float).bytes(),
-        bytes_int8: qtensor::summary(&int8).bytes(),
-        seconds_f32,
-        seconds_int8,
-        cosine_mean: cosines.iter().sum::<f64>() / cosines.len() as f64,
-        cosine_min: cosines.into_iter().fold(1.0, f64::min),
-        report,
-    };
-    let text =
-        if args.json { serde_json::to_string_pretty(&comparison)? } else { comparison.to_string() };
-    Ok(writeln!(std::io::stdout(), "{text}")?)
-}
-
-impl std::fmt::Display for Comparison {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { bytes_f32, bytes_int8, seconds_f32, seconds_int8, .. } = *self;
-        let [mb_f32, mb_int8] = [bytes_f32, bytes_int8].map(|bytes| bytes as f64 / 1e6);
-        writeln!(f, "model   {}", self.model)?;
-        writeln!(f, "kernel  {}", self.kernel)?;
-        writeln!(f, "input   {} lines, {} tokens", self.lines, self.tokens)?;
-        writeln!(
-            f,
-            "size    f32 {mb_f32:.1} MB, int8 {mb_int8:.1} MB ({:.2}x smaller)",
-            mb_f32 / mb_int8
-        )?;
-        writeln!(
-            f,
-            "time    f32 {:.1} ms, int8 {:.1} ms ({:.2}x faster)",
-            seconds_f32 * 1e3,
-            seconds_int8 * 1e3,
-            seconds_f32 / seconds_int8
-        )?;
-        writeln!(f, "cosine  mean {:.5}, least {:.5}", self.cosine_mean, self.cosine_min)?;
-        write!(f, "\nThe layers that lost most:\n{:.5}", self.report)
+    if let Some(page) = &arguments.html {
+        let mut inputs = files
+            .used()
+            .into_values()
+            .chain(arguments.inputs.text.clone())
+            .chain(arguments.model.calibrate.clone());
+        let is_input = inputs.any(|input| same_file::is_same_file(input, page).unwrap_or(false));
+        ensure!(!is_input, "{} is an input, and the page would replace it", page.display());
     }
+    // This also warms both models up before they are timed.
+    let first = task.prepare(&data, 0)?;
+    let report = qtensor::compare(&float, &int8, |model| task.forward(model, &first, &device))?;
+
+    let mut figures = Figures::default();
+    let kernel = B::kernel_name(&device)?;
+    figures.add("model", files.name.clone(), [("model", files.name.clone().into())]);
+    figures.add("kernel", kernel.clone(), [("kernel", kernel.into())]);
+    let [before, after] = [&float, &int8].map(|model| qtensor::summary(model).bytes());
+    let text = format!(
+        "f32 {:.1} MB, int8 {:.1} MB ({:.2}x smaller)",
+        before as f64 / 1e6,
+        after as f64 / 1e6,
+        before as f64 / after as f64
+    );
+    figures.add("size", text, [("bytes_f32", before.into()), ("bytes_int8", after.into())]);
+    let Figures { values, lines } = task.measure([&float, &int8], &data, &device)?;
+    figures.values.extend(values);
+    figures.lines.extend(lines);
+
+    if let Some(path) = &arguments.html {
+        std::fs::write(path, page::render(&figures.lines, &report)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let mut out = std::io::stdout().lock();
+    if arguments.json {
+        figures.values.extend([
+            ("output".into(), serde_json::to_value(report.output)?),
+            ("layers".into(), serde_json::to_value(report.layers)?),
+        ]);
+        return Ok(writeln!(out, "{:#}", Value::Object(figures.values))?);
+    }
+    figures.lines.iter().try_for_each(|(label, text)| writeln!(out, "{label:<11} {text}"))?;
+    Ok(writeln!(out, "\nThe layers that lost most:\n{report:.5}")?)
+}
+
+/// The float model that a quantized folder is compared with.
+fn reference(files: &ModelFiles, arguments: &Compare) -> Result<ModelFiles> {
+    let origin = || Ok(files.json::<Origin>(Origin::FILE)?.source);
+    let opened = arguments
+        .reference
+        .clone()
+        .map_or_else(origin, anyhow::Ok)
+        .and_then(|name| ModelFiles::open(&name));
+    opened.with_context(|| {
+        format!(
+            "{} holds no float weights, so --reference must name the model that it came from",
+            files.name
+        )
+    })
 }

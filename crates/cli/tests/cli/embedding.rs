@@ -166,7 +166,7 @@ fn a_bad_model_or_file_gets_one_clear_line() {
     );
     check(
         &|model| _ = model.write("model.safetensors", "junk"),
-        "model.safetensors is not a valid safetensors file",
+        "model.safetensors: it is too short to be a safetensors file",
     );
     check(&|model| _ = model.write("config.json", "{"), "cannot use config.json");
     check(&config("model_type", json!("t5")), "architecture `t5`, which is not supported");

@@ -2,4 +2,5 @@
 
 mod downloaded;
 mod embedding;
+mod saved;
 mod support;

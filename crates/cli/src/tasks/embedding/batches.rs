@@ -1,27 +1,15 @@
-//! Text in, one embedding a line out, through a BERT encoder.
-
-mod settings;
+//! Lines as batches of tokens, and back to one row for each line.
 
 use anyhow::{Result, anyhow, ensure};
 use burn::tensor::backend::Backend;
 use burn::tensor::{Bool, Int, Tensor, TensorData};
-use qtensor_models::{Bert, BertConfig, Pooling};
-use tokenizers::{Tokenizer, TruncationDirection};
+use qtensor_models::Bert;
+use tokenizers::TruncationDirection;
 
-use crate::model_files::ModelFiles;
-use crate::tokenizer;
+use super::Embedder;
 
 /// The most tokens in a batch, padding included. More would only push activations out of cache.
 const BATCH_TOKENS: usize = 1024;
-
-pub struct Embedder {
-    pub config: BertConfig,
-    tokenizer: Tokenizer,
-    pooling: Pooling,
-    lower_case: bool,
-    /// The most tokens of a line, with the special ones.
-    limit: usize,
-}
 
 /// Lines of like length, padded to the longest.
 pub struct Batch {
@@ -39,24 +27,11 @@ pub struct Tokenized {
 }
 
 impl Embedder {
-    pub fn open(files: &ModelFiles) -> Result<Self> {
-        let config: BertConfig = files.config()?;
-        let (pooling, text) = settings::read(files)?;
-        let limit = text.max_seq_length.unwrap_or(usize::MAX).min(config.max_position_embeddings);
-        ensure!(
-            limit > 2,
-            "{} has a length limit of {limit} tokens, which leaves no room for text",
-            files.name
-        );
-        let tokenizer = tokenizer::load(files, config.vocab_size)?;
-        Ok(Self { config, tokenizer, pooling, lower_case: text.do_lower_case, limit })
-    }
-
-    pub fn tokenize(&self, lines: &[&str]) -> Result<Tokenized> {
+    pub fn tokenize(&self, lines: &[String]) -> Result<Tokenized> {
         let mut all = Tokenized::default();
         let room = self.limit - 2;
         let mut rows = Vec::new();
-        for (number, &line) in lines.iter().enumerate() {
+        for (number, line) in lines.iter().enumerate() {
             let line = if self.lower_case { line.to_lowercase() } else { line.into() };
             let mut encoding =
                 self.tokenizer.encode_fast(line, false).map_err(|error| anyhow!(error))?;
