@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512, Simd};
+#[cfg(target_arch = "aarch64")]
+use crate::simd::{Simd, neon, neon::Neon};
 
 /// An instruction set that the kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +18,12 @@ pub enum Isa {
     AvxVnni,
     /// AVX2 with FMA.
     Avx2,
+    /// NEON with i8mm: Apple M2, Graviton 3 and later.
+    NeonI8mm,
+    /// NEON with dotprod: Apple M1, Graviton 2 and later.
+    NeonDotprod,
+    /// NEON alone, which every 64-bit Arm CPU has.
+    Neon,
     /// Plain Rust, for any CPU.
     Portable,
 }
@@ -43,7 +51,15 @@ static DEFAULT: LazyLock<Result<Isa, IsaError>> =
 
 impl Isa {
     /// Every instruction set, fastest first.
-    pub const ALL: [Self; 4] = [Self::Avx512Vnni, Self::AvxVnni, Self::Avx2, Self::Portable];
+    pub const ALL: [Self; 7] = [
+        Self::Avx512Vnni,
+        Self::AvxVnni,
+        Self::Avx2,
+        Self::NeonI8mm,
+        Self::NeonDotprod,
+        Self::Neon,
+        Self::Portable,
+    ];
 
     /// The name that `QTENSOR_ISA` takes.
     pub fn name(self) -> &'static str {
@@ -51,6 +67,9 @@ impl Isa {
             Self::Avx512Vnni => "avx512-vnni",
             Self::AvxVnni => "avx-vnni",
             Self::Avx2 => "avx2",
+            Self::NeonI8mm => "neon-i8mm",
+            Self::NeonDotprod => "neon-dotprod",
+            Self::Neon => "neon",
             Self::Portable => "portable",
         }
     }
@@ -64,6 +83,12 @@ impl Isa {
             Self::AvxVnni => Avx2::<true>::new().is_some(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => Avx2::<false>::new().is_some(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => Neon::<{ neon::I8MM }>::new().is_some(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDotprod => Neon::<{ neon::DOTPROD }>::new().is_some(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => Neon::<{ neon::PLAIN }>::new().is_some(),
             other => other == Self::Portable,
         }
     }
@@ -135,6 +160,12 @@ macro_rules! dispatch {
             $crate::Isa::AvxVnni => on!(simd::Avx2::<true>::new()),
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx2 => on!(simd::Avx2::<false>::new()),
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::NeonI8mm => on!(simd::neon::Neon::<{ simd::neon::I8MM }>::new()),
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::NeonDotprod => on!(simd::neon::Neon::<{ simd::neon::DOTPROD }>::new()),
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon => on!(simd::neon::Neon::<{ simd::neon::PLAIN }>::new()),
             _ => on!(simd::Portable::new()),
         }
     }};

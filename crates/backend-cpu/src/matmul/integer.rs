@@ -53,7 +53,7 @@ impl TileKernel for IntegerProduct<'_> {
             // sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za). It wraps, and ends exact.
             let mut sums = [[s.splat_i(0); P]; R];
             unrolled!(r < R, {
-                let zero_point = s.splat_i(-piece(r).zero_point);
+                let zero_point = s.splat_i(S::DOT_OFFSET - piece(r).zero_point);
                 unrolled!(
                     p < P,
                     sums[r][p] = s.mul_i(zero_point, cast(packed.sums(panel + p, number)))

@@ -77,7 +77,7 @@ impl Packed {
                     fill(s, codes, segment.rows.clone(), (task * per_task + index) * LANES, groups);
                     let mut total = s.splat_i(0);
                     for &group in groups.iter() {
-                        total = s.dot(total, s.splat_i(0x0101_0101), cast(group));
+                        total = s.dot(total, s.ones(), cast(group));
                     }
                     *sums = cast(total);
                 }

@@ -141,10 +141,4 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             ))
         }
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
 }

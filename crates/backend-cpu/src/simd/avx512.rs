@@ -84,7 +84,6 @@ impl Simd for Avx512 {
             _mm512_dpbusd_epi32(sum, unsigned, signed);
         fn widen(bytes: [i8; LANES]) -> __m512i = _mm512_cvtepi8_epi32(cast(bytes));
         fn narrow(a: __m512i) -> [i8; LANES] = cast(_mm512_cvtepi32_epi8(a));
-        fn prefetch(address: *const u8) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
     }
 
     #[inline(always)]

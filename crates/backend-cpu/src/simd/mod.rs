@@ -5,6 +5,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
 mod portable;
 
 use bytemuck::{Pod, cast};
@@ -44,6 +46,8 @@ pub trait Simd: Copy {
     type I: Pod;
     /// The rows and the 16-column panels of the matmul tile that fills the registers.
     const TILE: (usize, usize);
+    /// What `dot` takes from each unsigned byte, where the hardware multiplies only signed ones.
+    const DOT_OFFSET: i32 = 0;
 
     fn new() -> Option<Self>;
     /// Calls `work` in a function that is compiled for this instruction set.
@@ -78,15 +82,12 @@ pub trait Simd: Copy {
     fn shift_left(self, a: Self::I, bits: Self::I) -> Self::I;
     /// An arithmetic shift.
     fn shift_right(self, a: Self::I, bits: Self::I) -> Self::I;
-    /// `sum` plus, in each lane, the exact dot product of 4 unsigned bytes and 4 signed ones.
+    /// `sum` plus, in each lane, the exact dot product of 4 unsigned bytes, each less
+    /// `DOT_OFFSET`, and 4 signed ones.
     fn dot(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
     fn widen(self, bytes: [i8; LANES]) -> Self::I;
     /// The low byte of each lane.
     fn narrow(self, a: Self::I) -> [i8; LANES];
-
-    /// Asks for the cache line at `address`, which need not be valid.
-    #[inline(always)]
-    fn prefetch(self, _address: *const u8) {}
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::F {
@@ -96,6 +97,12 @@ pub trait Simd: Copy {
     #[inline(always)]
     fn splat_i(self, value: i32) -> Self::I {
         cast([value; LANES])
+    }
+
+    /// The unsigned bytes that `dot` counts as 1.
+    #[inline(always)]
+    fn ones(self) -> Self::I {
+        self.splat_i(cast([1 + Self::DOT_OFFSET as u8; 4]))
     }
 
     #[inline(always)]
