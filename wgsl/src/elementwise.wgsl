@@ -48,12 +48,14 @@ fn work(item: u32) {
 #if codes
 #field len
 #field min_code
+#field max_code
 #buffer result: u32
 fn work(item: u32) {
     var word = 0u;
     for (var position = 4u * item; position < min(4u * item + 4u, info[LEN]); position++) {
         let params = result_params(slot_of(info[RESULT_GRID], position));
-        word |= placed(code_of(value(position), params, bitcast<i32>(info[MIN_CODE])), position);
+        let code = code_of(value(position), params, bitcast<i32>(info[MIN_CODE]), i32(info[MAX_CODE]));
+        word |= placed(code, position);
     }
     result[item] = word;
 }

@@ -73,8 +73,8 @@ struct Params {
     zero_point: i32,
 }
 
-fn code_of(x: f32, params: Params, min_code: i32) -> i32 {
-    return clamp(steps(x, params.scale) + params.zero_point, min_code, 127);
+fn code_of(x: f32, params: Params, min_code: i32, max_code: i32) -> i32 {
+    return clamp(steps(x, params.scale) + params.zero_point, min_code, max_code);
 }
 
 fn value_of(code: i32, params: Params) -> f32 {
@@ -86,7 +86,7 @@ fn extent_of(x: f32) -> vec2<u32> {
     return select(vec2(0u, magnitude(x)), vec2(magnitude(x), 0u), bitcast<u32>(x) >= SIGN);
 }
 
-// `divisor` is the number of steps that span the range: 255 if affine, else 127 or 127.5.
+// `divisor` is the number of steps that span the range: 255 if affine, else about the highest code.
 fn covering(extent: vec2<u32>, divisor: f32) -> Params {
     let is_affine = divisor == 255.0;
     let larger = max(extent.x, extent.y);

@@ -98,7 +98,7 @@ fn main(
         let is_outlier = magnitudes(x) > vec4(limit);
         let inliers = select(x, vec4(0.0), is_outlier);
         var four = vec4(0);
-        #each 4 four[$] = code_of(inliers[$], params, -128);
+        #each 4 four[$] = code_of(inliers[$], params, -128, 127);
 #if codes
         codes[start + index] = placed(four.x, 0u) | placed(four.y, 1u) | placed(four.z, 2u) | placed(four.w, 3u);
         if any(is_outlier) {

@@ -50,7 +50,7 @@ impl Conversion<f32, i8> for Mode {
         let steps = s.keep_if_le(steps, steps, steps);
         let offset = s.to_float(zero_point);
         let steps = s.max(steps, s.sub(s.splat(self.min_code().into()), offset));
-        let steps = s.min(steps, s.sub(s.splat(127.0), offset));
+        let steps = s.min(steps, s.sub(s.splat(self.max_code().into()), offset));
         s.store_bytes(dest, s.add_i(s.round(steps), zero_point));
     }
 }

@@ -106,6 +106,7 @@ pub fn quantize(
     launch(expr, &mut grid.layout, Sink::Codes { affine })
         .field("len", len)
         .field("min_code", mode.min_code() as usize)
+        .field("max_code", mode.max_code() as usize)
         .grid("result", &grid)
         .buffer("result", &result)
         .for_each(gpu, len.div_ceil(4))?;

@@ -14,5 +14,5 @@ pub use expr::{Binary, Expr, Unary};
 pub use layout::{Axis, Dims, Layout, collapse};
 pub use moves::{Span, cat_block, flat_run};
 pub use operand::{Grid, Int8, Lhs, MAX_SEGMENT, Operand, Part, Ranges, Rounding, View, segments};
-pub use params::{Extent, Mode, Params};
+pub use params::{Bits, Extent, Mode, Params};
 pub use scheme::{Granularity, Scheme, SchemeError};

@@ -12,6 +12,19 @@ pub enum Mode {
     Symmetric,
     /// Symmetric over -128..=127, so that the largest value is half a step off: burn's `Q8F`.
     SymmetricFull,
+    /// Symmetric over the codes that fewer bits hold, such as -7..=7. Each still takes a byte.
+    Narrow(Bits),
+}
+
+/// The width of a [narrow](Mode::Narrow) code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "they are numbers")]
+pub enum Bits {
+    Four = 4,
+    Five,
+    Six,
+    Seven,
 }
 
 impl Mode {
@@ -20,15 +33,21 @@ impl Mode {
     pub fn steps(self) -> f32 {
         match self {
             Self::Affine => 255.0,
-            Self::Symmetric => 127.0,
+            Self::Symmetric | Self::Narrow(_) => self.max_code().into(),
             Self::SymmetricFull => 127.5,
         }
     }
 
-    /// The lowest code that quantizing gives. The highest is always 127.
+    /// The lowest code that quantizing gives.
     #[inline(always)]
     pub fn min_code(self) -> i8 {
-        if self == Self::Symmetric { -127 } else { -128 }
+        if matches!(self, Self::Affine | Self::SymmetricFull) { i8::MIN } else { -self.max_code() }
+    }
+
+    /// The highest code that quantizing gives.
+    #[inline(always)]
+    pub fn max_code(self) -> i8 {
+        if let Self::Narrow(bits) = self { i8::MAX >> (8 - bits as u8) } else { i8::MAX }
     }
 }
 
@@ -38,6 +57,7 @@ impl std::fmt::Display for Mode {
             Self::Affine => "affine",
             Self::Symmetric => "symmetric",
             Self::SymmetricFull => "symmetric full-range",
+            Self::Narrow(bits) => return write!(f, "symmetric {}-bit", *bits as u8),
         })
     }
 }
@@ -136,7 +156,9 @@ impl Params {
     pub fn quantize(self, mode: Mode, value: f32) -> i8 {
         // The cast saturates, and turns NaN into 0.
         let steps = (value / self.scale).round_ties_even() as i16;
-        steps.saturating_add(self.zero_point.into()).clamp(mode.min_code().into(), 127) as i8
+        steps
+            .saturating_add(self.zero_point.into())
+            .clamp(mode.min_code().into(), mode.max_code().into()) as i8
     }
 
     /// The value that `code` stands for.

@@ -1,6 +1,6 @@
 //! What a user chooses: a mode, and which elements share a scale.
 
-use crate::{Dims, Mode};
+use crate::{Bits, Dims, Mode};
 
 /// A scheme, scale or range that cannot be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -68,6 +68,11 @@ impl Scheme {
     /// Symmetric, per tensor.
     pub fn symmetric() -> Self {
         Self::new(Mode::Symmetric)
+    }
+
+    /// Symmetric in fewer than 8 bits, per tensor.
+    pub fn narrow(bits: Bits) -> Self {
+        Self::new(Mode::Narrow(bits))
     }
 
     /// One scale for each index along `axis`.

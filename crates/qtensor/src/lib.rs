@@ -32,6 +32,7 @@ pub mod kernels;
 mod model;
 mod quantized;
 mod tensor;
+mod train;
 
 pub use backend::{Int8Backend, QBackend};
 pub use calibrate::{Calibration, RangeMethod};
@@ -51,6 +52,7 @@ pub use qtensor_backend_cpu::{Isa, IsaError};
 #[cfg(feature = "gpu")]
 #[doc(hidden)]
 pub use qtensor_backend_gpu::{Tuning, with_tuning};
-pub use qtensor_core::{Granularity, Mode, Scheme, SchemeError};
+pub use qtensor_core::{Bits, Granularity, Mode, Scheme, SchemeError};
 pub use quantized::{Activations, Output};
 pub use tensor::{QTensor, QTensorExt};
+pub use train::{FakeQuantize, MovingRange, Prepared, Training, prepare};

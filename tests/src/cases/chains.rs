@@ -84,7 +84,7 @@ fn run<B: Backend>(x: Tensor<B, 3>, op: Op) -> Tensor<B, 3> {
 #[testgen(mode = MODES, grain = GRAINS)]
 fn chains_of_ops_match_floats<B: QBackend>(mode: Mode, grain: Grain) {
     let seed = std::env::var(SEED).map_or(0, |seed| seed.parse().expect("the seed is a number"));
-    let rng_seed = RngSeed::Fixed(seed * 16 + grain as u64 * 2 + mode as u64);
+    let rng_seed = RngSeed::Fixed(seed * 16 + grain as u64 * 2 + u64::from(mode != Mode::Affine));
     let mut runner = TestRunner::new(Config {
         cases: 40,
         rng_seed,

@@ -15,6 +15,7 @@ mod models;
 mod moves;
 mod onnx;
 mod quantizing;
+mod training;
 
 /// What nearly every module of tests needs.
 mod prelude {

@@ -4,6 +4,8 @@
 mod forward;
 
 mod activation;
+#[cfg(feature = "autodiff")]
+mod autodiff;
 mod bool;
 mod burn_quantized;
 mod float;
@@ -42,6 +44,12 @@ pub trait QBackend: Backend {
     fn wrap(tensor: Float<Self::Kernels>) -> FloatTensor<Self>;
     #[doc(hidden)]
     fn unwrap(tensor: FloatTensor<Self>) -> Float<Self::Kernels>;
+
+    /// `value`, whose gradient goes to `original` on a backend that has gradients.
+    #[doc(hidden)]
+    fn in_place_of(value: Float<Self::Kernels>, _original: FloatTensor<Self>) -> FloatTensor<Self> {
+        Self::wrap(value)
+    }
 
     /// Says which int8 kernels run on `device`, such as `avx512-vnni, 2 threads`. It fails if none
     /// can, as on a machine without a GPU adapter.

@@ -176,7 +176,7 @@ impl Recorder {
 }
 
 impl<K: Kernels> Observer<K> for Recorder {
-    fn see(&self, call: Call<K>, _actual: &dyn Fn() -> Dense<K>) -> Dense<K> {
+    fn see(&self, call: Call<'_, K>, _actual: &dyn Fn() -> Dense<K>) -> Dense<K> {
         let input = call
             .input
             .map(read::<K>)
@@ -184,6 +184,6 @@ impl<K: Kernels> Observer<K> for Recorder {
         if let Some(Err(error)) = input.map(|input| self.record(input?)) {
             self.lock().failure = Some(error);
         }
-        call.exact
+        (call.exact)()
     }
 }

@@ -77,13 +77,13 @@ struct Tally {
 }
 
 impl<K: Kernels> Observer<K> for Tally {
-    fn see(&self, call: Call<K>, actual: &dyn Fn() -> Dense<K>) -> Dense<K> {
-        let actual = actual();
+    fn see(&self, call: Call<'_, K>, actual: &dyn Fn() -> Dense<K>) -> Dense<K> {
+        let (exact, actual) = ((call.exact)(), actual());
         let add = |(mut sums, mut inputs): (Sums, Inputs)| {
-            sums.add(&read::<K>(call.exact.clone())?, &read::<K>(actual.clone())?)?;
+            sums.add(&read::<K>(exact.clone())?, &read::<K>(actual.clone())?)?;
             let activations =
                 if call.input.is_some() { self.activations } else { Activations::Float };
-            let input = read::<K>(call.input.unwrap_or(call.exact))?.convert_dtype(DType::F32);
+            let input = read::<K>(call.input.unwrap_or(exact))?.convert_dtype(DType::F32);
             if input.num_elements() > 0 {
                 inputs.add(
                     input.as_slice()?,

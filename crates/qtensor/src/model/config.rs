@@ -57,6 +57,8 @@ pub(crate) struct Choice {
     pub activations: Activations,
     /// The axis and the channels to keep in float.
     pub kept: Option<(usize, Vec<i32>)>,
+    /// Scales that training learned.
+    pub scales: Option<Vec<f32>>,
 }
 
 impl Config {
@@ -162,6 +164,7 @@ impl Config {
             scheme: in_memory(&Scheme::symmetric().per_channel(0)),
             activations: Activations::Int8,
             kept: None,
+            scales: None,
         };
         for (pattern, rule) in &self.rules {
             match rule {

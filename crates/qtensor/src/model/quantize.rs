@@ -8,7 +8,7 @@ use super::config::{Choice, Config};
 use super::walk::{self, Site};
 use crate::error::OrPanic;
 use crate::kernels::Kernels;
-use crate::quantized::{Float, Kept, Quantized, cast};
+use crate::quantized::{Float, Kept, Quantized, cast, given_grid};
 use crate::{Error, QBackend, Result};
 
 /// Quantizes the weights of any burn module. Its `forward` then runs them in int8.
@@ -26,8 +26,16 @@ use crate::{Error, QBackend, Result};
 /// # Ok::<(), qtensor::Error>(())
 /// ```
 pub fn quantize<B: QBackend, M: Module<B>>(module: M, config: &Config) -> Result<M> {
-    let mut choices = config.plan(&walk::sites(&module))?.into_iter();
-    let mut done = Vec::new();
+    let choices = config.plan(&walk::sites(&module))?;
+    quantize_as(module, choices)
+}
+
+/// `choices` has an entry for each float parameter.
+pub(crate) fn quantize_as<B: QBackend, M: Module<B>>(
+    module: M,
+    choices: Vec<Option<Choice>>,
+) -> Result<M> {
+    let (mut choices, mut done) = (choices.into_iter(), Vec::new());
     let module = walk::replace(module, |site| {
         let Some(choice) = choices.next().flatten() else { return Ok(None) };
         let weight = quantize_weight(&site, choice)?;
@@ -54,8 +62,11 @@ pub fn dequantize<B: QBackend, M: Module<B>>(module: M) -> M {
     walk::replace(module, expand).or_panic()
 }
 
-fn quantize_weight<B: QBackend>(site: &Site<B>, choice: Choice) -> Result<Quantized<B::Kernels>> {
-    let Choice { scheme, activations, kept } = choice;
+pub(crate) fn quantize_weight<B: QBackend>(
+    site: &Site<B>,
+    choice: Choice,
+) -> Result<Quantized<B::Kernels>> {
+    let Choice { scheme, activations, kept, scales } = choice;
     let shape = site.value.shape();
     let block = scheme.block_shape(&shape).map_err(|error| Error::from(error).at(&site.path))?;
     let (kept, rest) = match kept {
@@ -69,9 +80,15 @@ fn quantize_weight<B: QBackend>(site: &Site<B>, choice: Choice) -> Result<Quanti
         }
         None => (None, site.value.clone()),
     };
-    let weight = rest.to_int8(scheme.mode, Ranges::Fresh(Layout::blocked(&shape, &block)));
+    let layout = Layout::blocked(&shape, &block);
+    let mut weight = rest.to_int8(scheme.mode, Ranges::Fresh(layout.clone()));
     if weight.scales()?.iter().any(|scale| scale.is_nan()) {
         return Err(Error::NotFinite(site.path.clone()));
+    }
+    if let Some(scales) = scales {
+        let grid = given_grid::<B::Kernels>(scheme.mode, &scales, &[], layout, &weight.device);
+        weight =
+            rest.to_int8(scheme.mode, Ranges::Given(grid.map_err(|error| error.at(&site.path))?));
     }
     Ok(Quantized { activations, kept, dtype: site.value.dtype().into(), ..weight }
         .stored_for(site.layer))
