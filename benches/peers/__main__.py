@@ -20,10 +20,14 @@ def main() -> None:
     parser.add_argument(
         "--seed", type=int, default=secrets.randbelow(1000), help="of the drawn shapes"
     )
+    parser.add_argument(
+        "--plot", type=Path, help="draw the first thread count's races in this file"
+    )
     parser.add_argument("--target", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
 
     print(f"Seed {args.seed}, {args.rounds} rounds.")
+    plotted: list[timing.Outcome] = []
     for threads in args.threads:
         worker = timing.Worker(args.target / "release/examples/bench-worker", threads)
         setting = Setting(worker, threads, args.target / "peers", args.seed, not args.small_gpu)
@@ -36,6 +40,9 @@ def main() -> None:
                     worker.ask("clear")
                 print(report.row(outcomes[-1]), flush=True)
             print(report.footer(outcomes))
+            plotted += outcomes if threads == args.threads[0] else []
+    if args.plot:
+        report.plot(plotted, args.plot)
 
 
 main()

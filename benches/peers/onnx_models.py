@@ -127,7 +127,7 @@ def layer_inputs() -> Array:
 
 
 def activations(rows: int, depth: int, folder: Path) -> tuple[Array, Path]:
-    """Real activations, with their real outliers, repeated to fill the shape; and a file of them."""
+    """Real activations, with their outliers, repeated to fill the shape; and a file of them."""
     if not (kept := folder / "layer_inputs.npy").exists():
         np.save(kept, layer_inputs()[:256, :4096])
     x = np.ascontiguousarray(np.resize(np.resize(np.load(kept).T, (depth, 256)).T, (rows, depth)))

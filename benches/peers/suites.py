@@ -1,7 +1,9 @@
 """The races, by suite."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -9,7 +11,8 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from . import onnx_models as peer
-from .timing import Race, Worker
+from . import whole_models
+from .timing import Race, Timer, Worker, timer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM_SIZES = [(1, 16), (1, 128), (32, 64)]
@@ -35,6 +38,13 @@ class Setting:
     seed: int
     large_gpu_shapes: bool
 
+    def least_seconds(self, products: int, cold_bytes: int) -> float:
+        """For these int8 products, and for reading these bytes from main memory."""
+        multiply = self.worker.timer("cpu", "int8", "peak")
+        read = self.worker.timer("cpu", "int8", "bandwidth", bytes=COLD_BYTES)
+        per_product, per_byte = (min(turn(0.03) for _ in range(3)) for turn in (multiply, read))
+        return max(products * per_product, cold_bytes * per_byte)
+
 
 def hub_folder(model: str) -> Path:
     paths = [hf_hub_download(model, file) for file in ("config.json", "model.safetensors")]
@@ -59,6 +69,7 @@ def linear_race(setting: Setting, shape: tuple[int, int, int], cold: bool = Fals
             "ORT dynamic": peer.bound(dynamic, setting.threads, feed, copies),
             "ORT blocks": peer.bound(blocks, setting.threads, feed, copies),
         },
+        setting.least_seconds(rows * depth * columns, depth * columns if cold else 0),
     )
 
 
@@ -82,13 +93,72 @@ def minilm(setting: Setting) -> Iterator[Race]:
     }
     for (batch, tokens), task in product(MINILM_SIZES, ["bert", "encoder"]):
         feed = peer.bert_inputs(np.random.default_rng(0).integers(1000, 28000, (batch, tokens)))
+        fused = fused_encoder(setting, [batch, tokens, 384], 6)
         yield Race(
             f"{'MiniLM' if task == 'bert' else 'TransformerEncoder'} {batch}x{tokens}",
             setting.worker.timer(
                 "cpu", "int8", task, folder=hub_folder(MINILM), shape=(batch, tokens)
             ),
-            {name: peer.bound(path, setting.threads, feed) for name, path in models.items()},
+            {name: peer.bound(path, setting.threads, feed) for name, path in models.items()}
+            | fused,
+            setting.least_seconds(batch * tokens * 6 * 12 * 384**2, 0),
         )
+
+
+def fused_encoder(setting: Setting, shape: list[int], layers: int) -> dict[str, Timer]:
+    path = peer.dynamic_int8(
+        whole_models.fused_encoder(shape, layers), setting.folder / "fused.onnx"
+    )
+    return {"ORT fused": peer.bound(path, setting.threads, {"x": whole_models.noise(*shape)})}
+
+
+def models(setting: Setting) -> Iterator[Race]:
+    """Larger models, and the time from a saved MiniLM to its first result."""
+    ours = partial(setting.worker.timer, "cpu", "int8")
+    yield Race(
+        "bert-base 1x128",
+        ours("bert", folder=hub_folder("google-bert/bert-base-uncased"), shape=(1, 128)),
+        fused_encoder(setting, [1, 128, 768], 12),
+        setting.least_seconds(128 * 12 * 12 * 768**2, 0),
+    )
+    image = whole_models.noise(1, 3, 224, 224)
+    resnet = whole_models.resnet18(image, setting.folder / "resnet.onnx")
+    yield Race(
+        "ResNet-18, one image",
+        ours("resnet", folder=hub_folder("timm/resnet18.a1_in1k")),
+        {"ORT static": peer.bound(resnet, setting.threads, {"x": image})},
+        setting.least_seconds(1_814_073_344, 0),
+    )
+    saved, feed = peer.minilm("model_quantized.onnx"), peer.bert_inputs(np.ones((1, 16), np.int64))
+    yield Race(
+        "MiniLM, load and run",
+        ours("load", folder=hub_folder(MINILM), file=setting.folder / "minilm.safetensors"),
+        {"ORT published": timer(lambda: peer.load(saved, setting.threads).run(None, feed))},
+    )
+
+
+def decode(setting: Setting) -> Iterator[Race]:
+    """One token of SmolLM2-135M, in a run of 64."""
+    folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    yield Race(
+        "SmolLM2, one token",
+        setting.worker.timer("cpu", "int8", "decode", folder=folder, tokens=64),
+        {"llama.cpp Q8_0": whole_models.llama_cpp(config, setting.folder, setting.threads, 64)},
+        # The checkpoint has two bytes for each weight.
+        setting.least_seconds(0, (folder / "model.safetensors").stat().st_size // 2),
+    )
+
+
+def training(setting: Setting) -> Iterator[Race]:
+    """An Adam step on four square layers, rows x width, against the same step in float."""
+    for shape, adaptive in product([(32, 128), (64, 1024), (512, 512)], [False, True]):
+        ours, plain = (
+            setting.worker.timer("cpu", precision, "train", shape=shape, adaptive=adaptive)
+            for precision in ("int8", "f32")
+        )
+        name = f"Step {shape[0]}x{shape[1]}" + (", scales and ranges adapt" if adaptive else "")
+        yield Race(name, ours, {"float": plain})
 
 
 def minilm_flex(setting: Setting) -> Iterator[Race]:
@@ -144,5 +214,15 @@ def gpu_linear(setting: Setting) -> Iterator[Race]:
 
 SUITES: dict[str, Callable[[Setting], Iterator[Race]]] = {
     suite.__name__: suite
-    for suite in [minilm, minilm_flex, linear, tensor_ops, float_ops, gpu_linear]
+    for suite in [
+        minilm,
+        models,
+        decode,
+        minilm_flex,
+        linear,
+        tensor_ops,
+        float_ops,
+        training,
+        gpu_linear,
+    ]
 }

@@ -12,7 +12,8 @@ use burn::tensor::ops::QuantizedTensor;
 use burn::tensor::quantization::{QTensorPrimitive, QuantLevel, QuantScheme, QuantValue};
 use burn::tensor::{Distribution, Tensor, TensorData, activation};
 use burn_flex::Flex;
-use qtensor::{Config, Cpu, QBackend, QTensorExt};
+use qtensor::{Config, Cpu, QBackend, QTensorExt, Training};
+use qtensor_backend_cpu::limits;
 use qtensor_models::{
     BertConfig, Cache, Checkpoint, LanguageModel, LlamaConfig, Pretrained, ResNetConfig,
 };
@@ -80,6 +81,17 @@ enum Task {
     Load {
         folder: PathBuf,
         file: PathBuf,
+    },
+    /// One call is one product of two bytes.
+    Peak,
+    /// One call is one byte read.
+    Bandwidth {
+        bytes: usize,
+    },
+    Train {
+        shape: [usize; 2],
+        #[serde(default)]
+        adaptive: bool,
     },
     Tensor {
         op: TensorOp,
@@ -160,7 +172,7 @@ fn work<B: Backend, T>(calls: usize, mut call: impl FnMut(usize) -> T + 'static)
     }))
 }
 
-fn random<B: Backend, const D: usize>(shape: [usize; D]) -> Tensor<B, D> {
+pub fn random<B: Backend, const D: usize>(shape: [usize; D]) -> Tensor<B, D> {
     Tensor::random(shape, Distribution::Normal(0.0, 1.0), &Default::default())
 }
 
@@ -249,6 +261,16 @@ impl Case {
                         .forward(Tensor::ones([1, 16], &device), None)
                         .into_data()
                 })
+            }
+            Task::Peak => Ok(Box::new(limits::multiply)),
+            Task::Bandwidth { bytes } => {
+                let lines = vec![[1; 16]; bytes / 64];
+                Ok(Box::new(move || limits::read(&lines)))
+            }
+            Task::Train { shape, adaptive } => {
+                let training =
+                    Training { learned_scales: adaptive, moving_ranges: adaptive.then_some(0.01) };
+                crate::training::step(shape, (precision != Precision::F32).then_some(training))
             }
             Task::Tensor { op, size, block } => {
                 tensor_op::<B>(op, size, burn_scheme::<B>(block), precision)

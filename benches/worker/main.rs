@@ -2,6 +2,7 @@
 //! so that the driver can interleave our timings with those of the peers.
 
 mod cases;
+mod training;
 
 use std::io::BufRead;
 use std::time::{Duration, Instant};

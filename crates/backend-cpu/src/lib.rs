@@ -8,6 +8,8 @@ mod convert;
 mod elementwise;
 mod images;
 mod isa;
+#[doc(hidden)]
+pub mod limits;
 mod matmul;
 mod moves;
 mod normalize;
