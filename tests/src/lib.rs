@@ -28,3 +28,14 @@ macro_rules! main {
         }
     };
 }
+
+/// The code in the manual runs as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/models.md")]
+    struct Models;
+    #[doc = include_str!("../../docs/training.md")]
+    struct Training;
+}
