@@ -64,7 +64,8 @@ def linear_layers(shape: tuple[int, int, int], copies: int, blocks: bool) -> onn
     """Independent layers: in float, or with 8-bit weights in blocks of 128 and int8 compute."""
     rows, depth, columns = shape
     rng = np.random.default_rng(0)
-    nodes, constants = [], {}
+    nodes = []
+    constants: dict[str, Array] = {}
     for copy in range(copies):
         x, w, b, y = (f"{name}{copy}" for name in "xwby")
         constants[b] = rng.random(columns, dtype=np.float32)

@@ -59,7 +59,7 @@ impl Slotted<i8> for &Stored {
         if follows(rows, row) {
             dest.fill_with(|index| self.matrix.get(row + index, column));
         } else if follows(columns, column) {
-            dest.fill_with(|index| self.matrix.get(row, column + index));
+            self.matrix.copy_row(row, column, dest);
         } else {
             dest.fill_with(|index| self.get(slots.at(index)));
         }

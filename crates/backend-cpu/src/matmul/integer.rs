@@ -59,7 +59,12 @@ impl TileKernel for IntegerProduct<'_> {
                     sums[r][p] = s.mul_i(zero_point, cast(packed.sums(panel + p, number)))
                 );
             });
+            // Between them, the tiles of this strip fetch the next one from memory.
+            let ahead = packed.address(panel + P + row / R % P).wrapping_add(segment.groups.start);
             for group in 0..depth {
+                if R > 1 {
+                    s.prefetch(ahead.wrapping_add(group).cast());
+                }
                 let mut weights = [s.splat_i(0); P];
                 unrolled!(p < P, weights[p] = cast(groups[p][group]));
                 unrolled!(r < R, {

@@ -11,7 +11,8 @@ use bytemuck::{Pod, Zeroable, cast};
 use qtensor_core::View;
 
 use crate::isa::dispatch;
-use crate::simd::{LANES, Simd};
+use crate::output::Dest;
+use crate::simd::{LANES, Simd, vectors};
 use crate::transpose::Words;
 use crate::{Isa, pool, transpose};
 
@@ -112,6 +113,24 @@ impl Packed {
     pub fn padded_row(&self, row: usize) -> usize {
         let segment = &self.segments[self.segments.partition_point(|it| it.rows.end <= row)];
         segment.groups.start * DEPTH + row - segment.rows.start
+    }
+
+    /// Fills `dest` from one row, starting at `column`.
+    pub fn copy_row(&self, row: usize, column: usize, mut dest: Dest<'_, i8>) {
+        if !column.is_multiple_of(LANES) {
+            return dest.fill_with(|index| self.get(row, column + index));
+        }
+        let row = self.padded_row(row);
+        dispatch!(Isa::current(), |s| vectors!(dest.len(), |lanes| {
+            let group = self.panel((column + lanes().start) / LANES)[row / DEPTH];
+            s.store_bytes(dest.part(lanes()), row_of(s, group, row % DEPTH));
+        }));
+    }
+
+    /// Where a panel starts, or would if there were that many.
+    #[inline(always)]
+    pub fn address(&self, panel: usize) -> *const Group {
+        self.groups.as_ptr().wrapping_add(panel * self.height)
     }
 
     #[inline]

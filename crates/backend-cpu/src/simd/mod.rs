@@ -89,6 +89,18 @@ pub trait Simd: Copy {
     /// The low byte of each lane.
     fn narrow(self, a: Self::I) -> [i8; LANES];
 
+    /// Asks for the cache line at `address`, which need not be valid.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+        }
+    }
+
     #[inline(always)]
     fn splat(self, value: f32) -> Self::F {
         cast([value; LANES])

@@ -38,7 +38,7 @@ pub(crate) fn quantize_as<B: QBackend, M: Module<B>>(
     let (mut choices, mut done) = (choices.into_iter(), Vec::new());
     let module = walk::replace(module, |site| {
         let Some(choice) = choices.next().flatten() else { return Ok(None) };
-        let weight = quantize_weight(&site, choice)?;
+        let weight = quantize_weight(&site, choice)?.stored_for(site.layer);
         Ok(Some(share::<B>(site.id, weight, &mut done)?.into()))
     });
     // The float weights have just been dropped, and their memory should really go.
@@ -90,8 +90,7 @@ pub(crate) fn quantize_weight<B: QBackend>(
         weight =
             rest.to_int8(scheme.mode, Ranges::Given(grid.map_err(|error| error.at(&site.path))?));
     }
-    Ok(Quantized { activations, kept, dtype: site.value.dtype().into(), ..weight }
-        .stored_for(site.layer))
+    Ok(Quantized { activations, kept, dtype: site.value.dtype().into(), ..weight })
 }
 
 /// A parameter that a module uses twice, as it is or transposed, keeps one set of codes.

@@ -96,14 +96,15 @@ pub(super) fn surrogate<B: QBackend, const D: usize>(
         [x.clone().detach(), rounded.clone()].map(|it| it.to_float().cast(DType::F32));
     let scales = spread(scales.cast(DType::F32), shape, &block);
     let fixed_scales = scales.clone().detach();
-    let mut codes = (floats.clone() / fixed_scales.clone()).round();
-    if !zero_points.is_empty() {
+    let mut codes = floats.clone() / fixed_scales.clone();
+    if zero_points.iter().any(|&it| it != 0) {
         let zero_points = TensorData::from(zero_points).convert::<f32>();
         codes =
             codes + spread(Tensor::from_data(zero_points, (&device, DType::F32)), shape, &block);
     }
-    let outside = (codes.clone().lower_elem(scheme.mode.min_code()))
-        .bool_or(codes.greater_elem(scheme.mode.max_code()));
+    // Up to half a step past either end, a value is only rounded.
+    let [low, high] = [scheme.mode.min_code(), scheme.mode.max_code()].map(f32::from);
+    let outside = codes.clone().lower_elem(low - 0.5).bool_or(codes.greater_elem(high + 0.5));
     // Channels that calibration keeps in float are outside the range too, but come through exactly.
     let clipped = outside.bool_and(rounded.clone().not_equal(floats.clone()));
     let slope = (rounded - floats.mask_fill(clipped.clone(), 0.0)) / fixed_scales;

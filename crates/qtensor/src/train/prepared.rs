@@ -162,7 +162,9 @@ impl<B: QBackend> Adapted<B> {
         choice: Choice,
     ) -> Result<Tensor<B, D>> {
         let scheme = choice.scheme.clone();
-        let weight = quantize_weight(site, choice)?;
+        // Products take a matrix in either order, and one use would not repay transposing it.
+        let weight =
+            quantize_weight(site, choice)?.stored_for(site.layer.filter(|&it| it != Layer::Linear));
         if !B::ad_enabled(&float.device()) {
             return Ok(tensor(weight));
         }
