@@ -8,6 +8,8 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 
 use bytemuck::{Pod, cast};
 
