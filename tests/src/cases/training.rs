@@ -248,3 +248,14 @@ fn bad_training_settings_are_named<B: QBackend>() {
         "scale -1e0",
     );
 }
+
+#[testgen]
+fn a_converted_model_is_saved_with_its_bits_and_ranges<B: QBackend>() {
+    let int8 = trained(prepared::<B>(ADAPTIVE)).valid().convert().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.safetensors");
+    qtensor::save(&int8, &path).unwrap();
+    let loaded = qtensor::load(Net::<B>::new(), &path, &Default::default()).unwrap();
+    assert_eq!(loaded.head.weight.val().int8_scheme().unwrap().mode, FOUR_BITS);
+    assert_eq!(values(&loaded.forward()), values(&int8.forward()));
+}
