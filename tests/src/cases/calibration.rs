@@ -232,3 +232,13 @@ fn a_budget_spares_only_what_it_must<B: QBackend>() {
     };
     assert_error(quantize_within(&float, &config, 1.0, sqnr), "the budget of 1 cannot be met");
 }
+
+#[testgen]
+fn float_channels_survive_any_permutation_or_lookup<B: QBackend>() {
+    let [(table, head), _] = protected::<B>();
+    for weight in [table.weight.val(), head.weight.val()] {
+        let both = Pair { float: floats(values(&weight), weight.dims()), ours: weight };
+        exact!(|both| both.unsqueeze::<3>().permute([1, 0, 2]));
+        exact!(|both| burn::tensor::module::embedding(both, ints([[5, 70, 1]])));
+    }
+}

@@ -272,3 +272,28 @@ fn to_device_keeps_the_bits<B: QBackend>(mode: Mode, grain: Grain) {
         assert_eq!(read(&back).unwrap(), read(&q.ours).unwrap());
     }
 }
+
+#[testgen]
+fn select_gives_floats_where_codes_would_take_more_room<B: QBackend>() {
+    let q = random::<B, 2>([16, 1], 1).to_int8(&Scheme::symmetric().per_block(0, 8));
+    assert_eq!(q.select(0, ints([0, 9, 3])).resident_bytes(), 3 * size_of::<f32>());
+}
+
+#[testgen]
+fn cat_of_mixed_modes_takes_one_that_holds_all_codes<B: QBackend>() {
+    let modes = [Mode::Narrow(qtensor::Bits::Four), Mode::Symmetric];
+    let parts = modes.map(|mode| random::<B, 1>([8], 1).to_int8(&Scheme::new(mode)));
+    assert_eq!(Tensor::cat(parts.into(), 0).int8_scheme().unwrap().mode, Mode::SymmetricFull);
+}
+
+#[testgen]
+fn cat_of_single_values_keeps_their_codes<B: QBackend>() {
+    let parts = [2.0, -3.0].map(|value| QTensor::<B, 1>::int8_symmetric([value]));
+    assert_eq!(list::<i8>(Tensor::cat(parts.into(), 0).codes().unwrap()), [127, -127]);
+}
+
+#[testgen]
+fn cast_from_f32_keeps_the_codes<B: QBackend>() {
+    let q = QTensor::<B, 1>::int8_affine([102.0, 204.0, 510.0]);
+    assert!(q.clone().cast(burn::tensor::DType::F64).shares_codes_with(&q));
+}
