@@ -3,9 +3,8 @@
 use burn_core::module::Module;
 use serde::Serialize;
 
-use super::walk::Layer;
 use super::{Config, quantize_copy, summary, walk};
-use crate::{Activations, Error, QBackend, Result};
+use crate::{Error, QBackend, Result};
 
 /// How a layer is spared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -71,8 +70,7 @@ pub fn quantize_within<B: QBackend, M: Module<B>>(
 ) -> Result<Budgeted<M>> {
     let sites = walk::sites(model);
     let chosen = sites.iter().zip(config.plan(&sites)?).filter_map(|(site, choice)| {
-        let rounds =
-            choice?.activations != Activations::Float && site.layer != Some(Layer::Embedding);
+        let rounds = choice?.rounds_input(site.layer);
         Some((&site.path[..], rounds))
     });
     let layers: Vec<_> = chosen.collect();

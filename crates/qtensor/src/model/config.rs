@@ -61,6 +61,13 @@ pub(crate) struct Choice {
     pub scales: Option<Vec<f32>>,
 }
 
+impl Choice {
+    /// Whether a layer of this kind rounds its input. A lookup has none to round.
+    pub fn rounds_input(&self, layer: Option<Layer>) -> bool {
+        self.activations != Activations::Float && layer != Some(Layer::Embedding)
+    }
+}
+
 impl Config {
     fn with(mut self, pattern: Option<&str>, rule: Rule) -> Self {
         self.rules.push((pattern.map(Into::into), rule));

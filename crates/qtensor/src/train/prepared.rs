@@ -15,7 +15,7 @@ use crate::kernels::Dense;
 use crate::model::walk::{self, Layer, Site};
 use crate::model::{Choice, quantize_as, quantize_weight};
 use crate::quantized::{Call, Float, Kept, Observer, Probe, Quantized};
-use crate::{Activations, Config, Error, Mode, QBackend, QTensorExt, Result};
+use crate::{Activations, Config, Error, Mode, QBackend, Result};
 
 /// What training adapts beside the weights. By default, scales follow the weights, and inputs are
 /// rounded as the [`Config`] says.
@@ -90,11 +90,10 @@ pub fn prepare<B: QBackend, M: Module<B>>(
             log_factor: Param::from_tensor(first.zeros_like()),
             first: Param::from_tensor(first).set_require_grad(false),
         });
-        let rounds_input =
-            choice.activations != Activations::Float && site.layer != Some(Layer::Embedding);
+
         let range = training
             .moving_ranges
-            .filter(|_| rounds_input)
+            .filter(|_| choice.rounds_input(site.layer))
             .map(|rate| MovingRange::new(rate, &device));
         Ok(Adapted { scales, range: range.transpose()? })
     };
@@ -173,13 +172,9 @@ impl<B: QBackend> Adapted<B> {
             observer: Arc::new(RangeObserver { range, kept: weight.kept.clone() }),
         });
         let original = match &self.scales {
-            Some(scales) => surrogate(
-                float,
-                &tensor::<B, D>(weight.clone()).to_float(),
-                &scheme,
-                scales.value(),
-                &[],
-            )?,
+            Some(scales) => {
+                surrogate(float, &tensor(weight.clone()), &scheme, scales.value(), &[])?
+            }
             None => float,
         };
         Ok(in_place_of(Quantized { probe, ..weight }.into(), original))
