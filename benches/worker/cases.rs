@@ -132,7 +132,7 @@ impl<K: qtensor::kernels::Kernels> Subject for qtensor::Int8Backend<K> {
     }
 
     fn expand<const D: usize>(tensor: Tensor<Self, D>) -> Tensor<Self, D> {
-        tensor.to_float()
+        tensor.into_float()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use qtensor_core::{Axis, Grid, Layout, View};
 
-use crate::matmul::Packed;
+use crate::matmul::{Cuts, Packed};
 use crate::moves::{self, Slotted};
 use crate::output::Dest;
 use crate::tile::Slots;
@@ -119,16 +119,20 @@ impl Buffer {
 
     /// The matrix at `layout`, packed for a product whose sides have these inner grid axes. If the
     /// matrix is the whole buffer, and packing adds little, it replaces the plain form.
-    pub(crate) fn packed(&self, layout: &Layout, lhs: Axis, rhs: Axis) -> Arc<Packed> {
+    pub(crate) fn packed(&self, layout: &Layout, lhs: Axis, rhs: Axis, line: usize) -> Arc<Packed> {
         let segments = qtensor_core::segments(lhs, rhs);
         let form = self.form();
         if let Form::Packed(stored) = &form
             && stored.layout == *layout
-            && stored.matrix.segments().iter().map(|it| it.rows.clone()).eq(segments.clone())
+            && stored.matrix.cuts().line == line
+            && stored.matrix.cuts().segments.iter().map(|it| it.rows.clone()).eq(segments.clone())
         {
             return stored.matrix.clone();
         }
-        let matrix = Arc::new(Packed::new(&self.plain(layout).map(|codes| &codes[..]), segments));
+        let matrix = Arc::new(Packed::new(
+            &self.plain(layout).map(|codes| &codes[..]),
+            Cuts::new(segments, line),
+        ));
         if let Form::Plain(plain) = form
             && plain.len() == layout.len()
             && (layout.is_dense() || layout.swapped(0, 1).is_dense())

@@ -3,12 +3,12 @@
 #![allow(unsafe_code)]
 
 use qtensor_core::reference::Input;
-use qtensor_core::{Binary, Expr, Int8, Layout, Operand, Unary, View};
+use qtensor_core::{Binary, Expr, Int8, Layout, Operand, Params, Unary, View};
 
 use crate::Values;
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
-use crate::simd::{LANES, Simd, math, vectors};
+use crate::simd::{Function, LANES, Simd, math, vectors};
 use crate::tile::{Scratch, Tile};
 use crate::{Isa, convert, moves, transpose};
 
@@ -58,23 +58,21 @@ impl Source<'_> {
         sink: impl FnOnce(&Source<'_>, &Layout) -> T,
     ) -> T {
         // Reading transposed codes row by row would miss the cache on each one.
-        let copies = [0, 1].map(|index| match expr.operands().nth(index) {
-            Some(Operand::Int8(Int8 { codes, .. }))
-                if transpose::dense_axis(&codes.layout).is_some() =>
-            {
-                Some(moves::copy(codes))
+        let is_transposed = |operand: &&Input<'_>| matches!(operand, Operand::Int8(it) if transpose::dense_axis(&it.codes.layout).is_some());
+        let copies: Vec<_>;
+        let mut expr = expr;
+        if expr.operands().any(|operand| is_transposed(&operand)) {
+            let copy = |operand| match Some(operand).filter(is_transposed) {
+                Some(Operand::Int8(tensor)) => Some(moves::copy(&tensor.codes)),
+                _ => None,
+            };
+            copies = expr.operands().map(copy).collect();
+            for (operand, copy) in expr.operands_mut().zip(&copies) {
+                if let (Operand::Int8(Int8 { codes, .. }), Some(buffer)) = (operand, copy) {
+                    *codes = View { buffer, layout: Layout::contiguous(&codes.layout.shape()) };
+                }
             }
-            _ => None,
-        });
-        let mut copies = copies.iter();
-        let mut expr = expr.map(|mut operand| {
-            if let (Some(Some(buffer)), Operand::Int8(Int8 { codes, .. })) =
-                (copies.next(), &mut operand)
-            {
-                *codes = View { buffer, layout: Layout::contiguous(&codes.layout.shape()) };
-            }
-            operand
-        });
+        }
         expr.align(output);
         sink(&Source { isa: Isa::current(), expr }, output)
     }
@@ -88,6 +86,15 @@ impl Source<'_> {
             Expr::Unary(op, x) => {
                 let x = read_operand(isa, x, tile, &mut first);
                 dispatch!(isa, |s| unary(s, *op, x, dest));
+            }
+            &Expr::Binary(
+                op @ (Binary::Add | Binary::Sub | Binary::Mul | Binary::Div),
+                ref x,
+                ref y,
+            ) => {
+                let x = Stream::of(isa, x, tile, &mut first);
+                let y = Stream::of(isa, y, tile, &mut second);
+                dispatch!(isa, |s| arithmetic(s, op, x, y, dest));
             }
             Expr::Binary(op, x, y) => {
                 let x = read_operand(isa, x, tile, &mut first);
@@ -133,6 +140,95 @@ fn read_operand<'a>(
     }
 }
 
+/// A tile of an operand, in a form whose vectors need no pass through memory.
+#[derive(Clone, Copy)]
+enum Stream<'a> {
+    Constant(f32),
+    Floats(&'a [f32]),
+    Codes(&'a [i8], Params),
+}
+
+impl<'a> Stream<'a> {
+    #[inline(always)]
+    fn of(isa: Isa, operand: &'a Input<'_>, tile: Tile, scratch: &'a mut Scratch<f32>) -> Self {
+        match operand {
+            &Operand::Scalar(value) => Self::Constant(value),
+            Operand::Float(View { buffer, layout }) if layout.inner().is_shared() => {
+                Self::Constant(buffer[tile.slots(layout).first])
+            }
+            Operand::Int8(Int8 { codes, grid })
+                if codes.layout.inner().is_dense() && grid.layout.inner().is_shared() =>
+            {
+                let codes = &codes.buffer[tile.slots(&codes.layout).first..][..tile.len];
+                Self::Codes(codes, grid.params(tile.slots(&grid.layout).first))
+            }
+            _ => Self::Floats(read_operand(isa, operand, tile, scratch)),
+        }
+    }
+}
+
+/// Runs `$body` with `$stream!(lanes)` as the stream's vector there, in a copy for each form.
+macro_rules! each_form {
+    ($s:ident, $stream:ident[..$len:expr], $body:expr) => {
+        match $stream {
+            Stream::Constant(value) => {
+                macro_rules! $stream {
+                    ($lanes:expr) => {
+                        $s.splat(value)
+                    };
+                }
+                $body
+            }
+            Stream::Floats(values) => {
+                let values = &values[..$len];
+                macro_rules! $stream {
+                    ($lanes:expr) => {
+                        $s.load(&values[$lanes])
+                    };
+                }
+                $body
+            }
+            Stream::Codes(codes, Params { scale, zero_point }) => {
+                let (codes, scale, zero_point) =
+                    (&codes[..$len], $s.splat(scale), $s.splat_i(zero_point.into()));
+                macro_rules! $stream {
+                    ($lanes:expr) => {
+                        convert::values($s, $s.load_bytes(&codes[$lanes]), scale, zero_point)
+                    };
+                }
+                $body
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn arithmetic<S: Simd>(s: S, op: Binary, x: Stream<'_>, y: Stream<'_>, mut dest: Dest<'_, f32>) {
+    let len = dest.len();
+    macro_rules! with {
+        ($function:ident) => {
+            each_form!(
+                s,
+                x[..len],
+                each_form!(
+                    s,
+                    y[..len],
+                    vectors!(len, |lanes| {
+                        s.store(dest.part(lanes()), s.$function(x!(lanes()), y!(lanes())));
+                    })
+                )
+            )
+        };
+    }
+    match op {
+        Binary::Add => with!(add),
+        Binary::Sub => with!(sub),
+        Binary::Mul => with!(mul),
+        Binary::Div => with!(div),
+        _ => unreachable!("{op:?} is not one of the four operations"),
+    }
+}
+
 #[inline(always)]
 fn map(x: &[f32], mut dest: Dest<'_, f32>, function: impl Fn(f32) -> f32) {
     let x = &x[..dest.len()];
@@ -159,18 +255,12 @@ macro_rules! specialize {
 }
 
 #[inline(always)]
-fn unary<S: Simd>(s: S, op: Unary, x: &[f32], mut dest: Dest<'_, f32>) {
-    macro_rules! with {
-        ($function:path) => {
-            vectors!(dest.len(), |lanes| s
-                .store(dest.part(lanes()), $function(s, s.load(&x[lanes()]))))
-        };
-    }
+fn unary<S: Simd>(s: S, op: Unary, x: &[f32], dest: Dest<'_, f32>) {
     match op {
-        Unary::Exp => with!(math::exp),
-        Unary::Gelu => with!(math::gelu),
-        Unary::Tanh => with!(math::tanh),
-        Unary::Sigmoid => with!(math::sigmoid),
+        Unary::Exp => math::Exp.map(s, x, dest),
+        Unary::Gelu => math::Gelu.map(s, x, dest),
+        Unary::Tanh => math::Tanh.map(s, x, dest),
+        Unary::Sigmoid => math::Sigmoid.map(s, x, dest),
         _ => specialize!(
             op: Unary[Neg Abs Sign Square Cube Recip Sqrt Round Floor Ceil Trunc Relu],
             map(x, dest, #[inline(always)] |x| op().apply(x))
@@ -182,7 +272,7 @@ fn unary<S: Simd>(s: S, op: Unary, x: &[f32], mut dest: Dest<'_, f32>) {
 fn binary(op: Binary, x: &[f32], y: &[f32], mut dest: Dest<'_, f32>) {
     let (x, y) = (&x[..dest.len()], &y[..dest.len()]);
     specialize!(
-        op: Binary[Add Sub Mul Div AtLeast AtMost Equal NotEqual Lower LowerEqual Greater GreaterEqual],
+        op: Binary[AtLeast AtMost Equal NotEqual Lower LowerEqual Greater GreaterEqual],
         dest.fill_with(#[inline(always)] |index| op().apply(x[index], y[index]))
     );
 }

@@ -1,6 +1,8 @@
 //! The float work between two convolutions: batch norm and pooling.
 #![allow(unsafe_code)]
 
+use qtensor_core::Window;
+
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
 use crate::simd::{Simd, vectors};
@@ -67,48 +69,28 @@ impl ChannelAffine<'_> {
     }
 }
 
-/// A pool's window, for rows and for columns.
-#[derive(Clone, Copy)]
-#[allow(missing_docs, reason = "these are the usual terms")]
-pub struct Window {
-    pub kernel: [usize; 2],
-    pub stride: [usize; 2],
-    pub padding: [usize; 2],
-}
-
-impl Window {
-    /// The size of the result, if every window holds part of the image.
-    pub fn result(self, size: [usize; 2]) -> Option<[usize; 2]> {
-        let along = |axis: usize| {
-            let room = (size[axis] + 2 * self.padding[axis]).checked_sub(self.kernel[axis])?;
-            (self.padding[axis] < self.kernel[axis])
-                .then_some(room.checked_div(self.stride[axis])? + 1)
-        };
-        Some([along(0)?, along(1)?])
-    }
-
-    #[inline(always)]
-    fn covered(self, axis: usize, index: usize, len: usize) -> std::ops::Range<usize> {
-        let start = index * self.stride[axis];
-        start.saturating_sub(self.padding[axis])
-            ..len.min(start + self.kernel[axis] - self.padding[axis])
-    }
+/// The part of an image of `len` positions that the window covers at one index of the result.
+#[inline(always)]
+fn covered(window: Window, axis: usize, index: usize, len: usize) -> std::ops::Range<usize> {
+    let start = index * window.stride[axis];
+    start.saturating_sub(window.padding[axis])
+        ..len.min(start + window.kernel[axis] - window.padding[axis])
 }
 
 /// The max pool of images whose axes are the row, the column and the channel.
-///
-/// # Panics
-/// If the window has no [`result`](Window::result).
+/// There is none unless the window is undilated and always holds part of the image.
 pub fn max_pool(
     images: &[f32],
     [height, width, channels]: [usize; 3],
     window: Window,
-) -> Values<f32> {
-    let (isa, [rows, columns]) =
-        (Isa::current(), window.result([height, width]).expect("the window fits"));
+) -> Option<Values<f32>> {
+    let suits =
+        |axis: usize| window.dilation[axis] == 1 && window.padding[axis] < window.kernel[axis];
+    let [rows, columns] = window.result([height, width]).filter(|_| suits(0) && suits(1))?;
+    let isa = Isa::current();
     let (image_len, line) = (height * width * channels, columns * channels);
     // SAFETY: a piece is whole rows, and each of their pixels is filled.
-    unsafe {
+    Some(unsafe {
         build_in_pieces(images.len() / image_len * rows * line, line, |piece, mut dest| {
             dispatch!(isa, |s| for (index, row) in
                 (piece.start / line..piece.end / line).enumerate()
@@ -116,13 +98,13 @@ pub fn max_pool(
                 let image = &images[row / rows * image_len..][..image_len];
                 for column in 0..columns {
                     let (ys, xs) =
-                        (window.covered(0, row % rows, height), window.covered(1, column, width));
+                        (covered(window, 0, row % rows, height), covered(window, 1, column, width));
                     let start = index * line + column * channels;
                     pool_pixel(s, image, width, ys, xs, dest.part(start..start + channels));
                 }
             });
         })
-    }
+    })
 }
 
 #[inline(always)]

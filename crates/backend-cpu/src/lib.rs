@@ -6,6 +6,7 @@
 mod buffer;
 mod convert;
 mod elementwise;
+mod idle;
 mod images;
 mod isa;
 #[doc(hidden)]
@@ -23,10 +24,10 @@ mod values;
 
 pub use buffer::{Buffer, plain_grid};
 pub use elementwise::{evaluate, test};
-pub use images::{ChannelAffine, Window, max_pool};
+pub use images::{ChannelAffine, max_pool};
 pub use isa::{Isa, IsaError};
-pub use matmul::{attention, matmul, matmul_float, matmul_patches};
-pub use moves::{assemble, copy, gather};
+pub use matmul::{attention, convolve, matmul, matmul_float};
+pub use moves::{assemble, copy, gather, overwrite};
 pub use normalize::{layer_norm, softmax};
 pub use pool::threads;
 pub use quantize::{fit, quantize};

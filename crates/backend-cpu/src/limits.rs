@@ -14,13 +14,14 @@ pub fn multiply() -> usize {
     #[inline(always)]
     fn spin<S: Simd>(s: S) -> usize {
         const ROUNDS: usize = 1 << 20;
-        // The sums of the largest tile fill the registers and hide each other's latency.
+        // The sums of the largest tile fill the registers and hide each other's latency. Each is
+        // also an operand, so that no product can be hoisted out of the loop.
         let mut sums = black_box([s.splat_i(0); 24]);
-        let (count, [a, b]) = (S::TILE.0 * S::TILE.1, black_box([s.splat_i(1); 2]));
+        let (count, weights) = (S::TILE.0.max(6) * S::TILE.1, black_box(s.splat_i(1)));
         let mut live = sums;
         for _ in 0..ROUNDS {
             for sum in &mut live[..count] {
-                *sum = s.dot(*sum, a, b);
+                *sum = s.raw_dot(*sum, *sum, weights);
             }
         }
         sums = live;

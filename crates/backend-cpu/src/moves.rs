@@ -19,22 +19,53 @@ pub fn copy<T: Element>(view: &View<&[T]>) -> Values<T> {
     unsafe { Output::build(target.len(), |output| write(view.clone(), target, output)) }
 }
 
+/// The elements of a view in row-major order, in place if they lie that way.
+pub enum RowMajor<'a, T: 'static> {
+    InPlace(&'a [T]),
+    Copied(Values<T>),
+}
+
+impl<T> std::ops::Deref for RowMajor<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::InPlace(values) => values,
+            Self::Copied(values) => values,
+        }
+    }
+}
+
+/// As [`copy`], but it borrows the elements if it can.
+pub fn row_major<'a, T: Element>(view: &View<&'a [T]>) -> RowMajor<'a, T> {
+    match view.layout.is_dense() {
+        true => RowMajor::InPlace(&view.buffer[view.layout.offset..][..view.layout.len()]),
+        false => RowMajor::Copied(copy(view)),
+    }
+}
+
 /// A buffer of `len` zeros, with each part written over it.
 ///
 /// # Panics
 /// If a part's target is not a box of a contiguous layout.
 pub fn assemble<T: Element>(len: usize, parts: &[Part<&[T]>]) -> Values<T> {
     let mut buffer = vec![T::zeroed(); len];
-    for Part { source, target } in parts {
-        let mut extent = 1;
-        for axis in target.axes.iter().rev().filter(|axis| axis.len > 1 && !target.is_empty()) {
-            assert!(axis.block == 1 && axis.stride >= extent, "a part overlaps itself");
-            extent += axis.step(axis.len - 1);
-        }
-        // SAFETY: each stride steps over all the inner axes, so no slot is reached twice.
-        unsafe { write(source.clone(), target.clone(), Output::new(&mut buffer)) };
-    }
+    parts.iter().for_each(|part| overwrite(&mut buffer, part));
     buffer.into()
+}
+
+/// Writes one part over `buffer`.
+///
+/// # Panics
+/// If its target is not a box of a contiguous layout.
+pub fn overwrite<T: Element>(buffer: &mut [T], Part { source, target }: &Part<&[T]>) {
+    let mut extent = 1;
+    for axis in target.axes.iter().rev().filter(|axis| axis.len > 1 && !target.is_empty()) {
+        assert!(axis.block == 1 && axis.stride >= extent, "a part overlaps itself");
+        extent += axis.step(axis.len - 1);
+    }
+    // SAFETY: each stride steps over all the inner axes, so no slot is reached twice.
+    unsafe { write(source.clone(), target.clone(), Output::new(buffer)) };
 }
 
 /// Writes every position of `target`.
@@ -83,6 +114,10 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
             let (from, to) = (tile.slots(&source.layout), tile.slots(&target));
             if to.axis.is_dense() {
                 from.copy(source.buffer, dest(to.first, tile.len));
+            } else if from.axis.is_dense() {
+                for (index, &value) in source.buffer[from.first..][..tile.len].iter().enumerate() {
+                    dest(to.first + index * to.axis.stride as usize, 1).copy_from(&[value]);
+                }
             } else {
                 (0..tile.len).for_each(|index| {
                     dest(to.at(index), 1).copy_from(&[source.buffer[from.at(index)]])

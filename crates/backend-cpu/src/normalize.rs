@@ -6,7 +6,7 @@ use std::f32::consts::LOG2_E;
 
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
-use crate::simd::{LANES, Reduce, Simd, math, vectors};
+use crate::simd::{LANES, Reduce, Several, Simd, math, vectors};
 use crate::{Isa, Values};
 
 /// How many rows of this length stay in the first-level cache over several passes, up to 16.
@@ -31,21 +31,54 @@ pub fn softmax(values: &[f32], row_len: usize) -> Values<f32> {
                 for (line, row) in scratch.chunks_mut(pitch).zip(rows.chunks(row_len)) {
                     line[..row_len].copy_from_slice(row);
                 }
-                softmax_rows(s, scratch, row_len, pitch, 1.0);
-                for (row, line) in (index * group..).zip(scratch.chunks(pitch)) {
-                    dest.part(row * row_len..(row + 1) * row_len).copy_from(&line[..row_len]);
+                let mut shares = [0.0; LANES];
+                softmax_weights(s, scratch, [row_len, pitch], 1.0, &mut shares);
+                for ((row, line), share) in (index * group..).zip(scratch.chunks(pitch)).zip(shares)
+                {
+                    let mut dest = dest.part(row * row_len..(row + 1) * row_len);
+                    vectors!(row_len, |lanes| s
+                        .store(dest.part(lanes()), s.mul(s.load(&line[lanes()]), s.splat(share))));
                 }
             });
         })
     }
 }
 
-/// Replaces each row by the softmax of its multiple, for a positive `factor`. Rows start `pitch`
-/// apart, which is their length in whole vectors.
+/// Replaces each row by weights in proportion to the softmax of its multiple, for a positive
+/// `factor`. Rows start `pitch` apart, which is their length in whole vectors. `shares` gets what
+/// each row must be multiplied by to sum to 1.
 #[inline(always)]
-pub fn softmax_rows<S: Simd>(s: S, rows: &mut [f32], row_len: usize, pitch: usize, factor: f32) {
-    let per_unit = s.splat(factor * LOG2_E);
-    for group in rows.chunks_mut(group_size(pitch) * pitch) {
+pub fn softmax_weights<S: Simd>(
+    s: S,
+    rows: &mut [f32],
+    [row_len, pitch]: [usize; 2],
+    factor: f32,
+    shares: &mut [f32],
+) {
+    #[inline(always)]
+    fn weigh<S: Simd, const N: usize>(
+        s: S,
+        values: &mut [[f32; LANES]],
+        largest: f32,
+        per_unit: f32,
+    ) -> S::F {
+        let (all, mut sum) = (Several::<S, N>(s), s.splat(0.0));
+        for values in values.as_chunks_mut::<N>().0 {
+            let below = all.sub(bytemuck::cast(*values), all.splat(largest));
+            let weights = math::decay(all, all.mul(below, all.splat(per_unit)));
+            *values = bytemuck::cast(weights);
+            let mut part = weights[0];
+            for &weights in &weights[1..] {
+                part = s.add(part, weights);
+            }
+            sum = s.add(sum, part);
+        }
+        sum
+    }
+    /// Rows are short, so few vectors go in step.
+    const WIDE: usize = 4;
+    let (size, per_unit) = (group_size(pitch), factor * LOG2_E);
+    for (group, shares) in rows.chunks_mut(size * pitch).zip(shares.chunks_mut(size)) {
         let mut partial = [s.splat(0.0); LANES];
         for (row, largest) in group.chunks_mut(pitch).zip(&mut partial) {
             row[row_len..].fill(f32::NEG_INFINITY);
@@ -56,22 +89,14 @@ pub fn softmax_rows<S: Simd>(s: S, rows: &mut [f32], row_len: usize, pitch: usiz
         }
         let largest: [f32; LANES] = Reduce::Max.each(s, &partial);
         for ((row, largest), total) in group.chunks_mut(pitch).zip(largest).zip(&mut partial) {
-            let mut sum = s.splat(0.0);
-            for values in row.as_chunks_mut::<LANES>().0 {
-                let weights =
-                    math::decay(s, s.mul(s.sub(s.load(values), s.splat(largest)), per_unit));
-                sum = s.add(sum, weights);
-                *values = bytemuck::cast(weights);
-            }
-            *total = sum;
+            let (wide, rest) = row.as_chunks_mut().0.split_at_mut(pitch / LANES / WIDE * WIDE);
+            *total = s.add(
+                weigh::<S, WIDE>(s, wide, largest, per_unit),
+                weigh::<S, 1>(s, rest, largest, per_unit),
+            );
         }
         let sums: [f32; LANES] = Reduce::Sum.each(s, &partial);
-        let shares: [f32; LANES] = bytemuck::cast(s.div(s.splat(1.0), s.load(&sums)));
-        for (row, share) in group.chunks_mut(pitch).zip(shares) {
-            for values in row.as_chunks_mut::<LANES>().0 {
-                *values = bytemuck::cast(s.mul(s.load(values), s.splat(share)));
-            }
-        }
+        s.store(Dest::new(shares), s.div(s.splat(1.0), s.load(&sums)));
     }
 }
 

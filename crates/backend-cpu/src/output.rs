@@ -83,6 +83,13 @@ impl<'a, T: Copy + bytemuck::Zeroable> Output<'a, T> {
         buffer
     }
 
+    /// Where some slots start, once they are known to be in bounds.
+    #[inline(always)]
+    pub fn address(self, slots: Range<usize>) -> *mut T {
+        assert!(slots.start <= slots.end && slots.end <= self.len);
+        self.start.wrapping_add(slots.start)
+    }
+
     /// # Safety
     /// Nothing else may use these slots while the result lives.
     #[inline(always)]
@@ -90,15 +97,6 @@ impl<'a, T: Copy + bytemuck::Zeroable> Output<'a, T> {
         assert!(start + len <= self.len);
         // SAFETY: the range is in bounds, and the caller has it alone.
         Dest(unsafe { std::slice::from_raw_parts_mut(self.start.add(start).cast(), len) })
-    }
-
-    /// # Safety
-    /// These slots must have been written, and nothing may write them while the result lives.
-    #[inline(always)]
-    pub unsafe fn written(self, start: usize, len: usize) -> &'a [T] {
-        assert!(start + len <= self.len);
-        // SAFETY: the range is in bounds, and the caller vouches for the rest.
-        unsafe { std::slice::from_raw_parts(self.start.add(start), len) }
     }
 }
 

@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
+use crate::idle;
+
 /// Long enough to bridge the gaps between the layers of a model.
 const SPIN_TIME: Duration = Duration::from_micros(300);
 
@@ -27,7 +29,7 @@ pub fn threads() -> usize {
 }
 
 #[repr(align(128))]
-struct OwnLine<T>(T);
+pub struct OwnLine<T>(pub T);
 
 /// Whether a caller has the helpers. Any other runs its tasks alone.
 static TAKEN: OwnLine<AtomicBool> = OwnLine(AtomicBool::new(false));
@@ -75,6 +77,15 @@ pub fn for_each(count: usize, task: impl Fn(usize) + Sync) {
     if count == 1 { task(0) } else { share(count, &task) }
 }
 
+/// Calls `task` once for each item.
+pub fn for_each_item<T>(items: impl ExactSizeIterator<Item = T> + Send, task: impl Fn(T) + Sync) {
+    let (count, items) = (items.len(), Mutex::new(items));
+    for_each(count, |_| {
+        let item = items.lock().ok().and_then(|mut items| items.next());
+        item.into_iter().for_each(&task);
+    });
+}
+
 fn share(count: usize, task: &(dyn Fn(usize) + Sync)) {
     let threads = threads();
     if threads > 1 && rayon::current_thread_index().is_some() && !IS_HELPER.get() {
@@ -120,9 +131,12 @@ fn help(thread: usize) {
     let (jobs, current) = &BOARD.0;
     let mut seen = 0;
     let mut idle_since = Instant::now();
+    let mut coming = idle::lines(thread);
     while idle_since.elapsed() < SPIN_TIME {
         let news = (0..64).find_map(|_| {
-            std::hint::spin_loop();
+            if !idle::fetch_some(&mut coming) {
+                std::hint::spin_loop();
+            }
             Some(jobs.load(Acquire)).filter(|&latest| latest != seen)
         });
         let Some(latest) = news else {
@@ -138,6 +152,7 @@ fn help(thread: usize) {
         }
         INSIDE.0.fetch_sub(1, SeqCst);
         idle_since = Instant::now();
+        coming = idle::lines(thread);
     }
     SPINNING.fetch_sub(1, Relaxed);
     IS_HELPER.set(false);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use qtensor_core::reference::Input;
-use qtensor_core::{Expr, Extent, Grid, Layout, Mode, Params};
+use qtensor_core::{Expr, Extent, Grid, Layout, Mode, Operand, Params, View};
 
 use crate::elementwise::Source;
 use crate::isa::dispatch;
@@ -54,6 +54,15 @@ pub fn fit(expr: Expr<Input<'_>>, mode: Mode, layout: Layout) -> Grid<Vec<i8>, V
         (scales, zero_points)
     });
     Grid { scales, zero_points: (mode == Mode::Affine).then_some(zero_points), layout }
+}
+
+/// The range of each of `count` equal parts of `values`.
+pub fn extents(values: &[f32], count: usize) -> Vec<Extent> {
+    let shape = [count, values.len() / count];
+    let expr =
+        Expr::Read(Operand::Float(View { buffer: values, layout: Layout::contiguous(&shape) }));
+    let mut layout = Layout::blocked(&shape, &[1, shape[1]]);
+    Source::with(expr, &mut layout, |source, layout| measure(source, layout, count))
 }
 
 fn measure(source: &Source<'_>, layout: &Layout, blocks: usize) -> Vec<Extent> {

@@ -4,7 +4,8 @@
 
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{
-    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Rounding, Unary, View, reference,
+    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Ranges, Rounding, Unary, View,
+    Window, reference,
 };
 use region::Protection;
 
@@ -67,6 +68,9 @@ fn elementwise_kernels_stay_in_bounds() {
             for expr in [
                 Expr::Read(x.clone()),
                 Expr::Unary(Unary::Abs, transposed),
+                Expr::Binary(Binary::Div, q.clone(), Operand::Scalar(3.0)),
+                Expr::Binary(Binary::Sub, Operand::Float(edge.floats(&[rows, 1])), q.clone()),
+                Expr::Binary(Binary::Add, q.clone(), q.clone()),
                 Expr::Binary(Binary::Mul, q, x),
             ] {
                 assert_eq!(
@@ -156,4 +160,59 @@ fn float_kernels_stay_in_bounds() {
                 < 0.1
         );
     });
+}
+
+/// Each patch of each image as a row, with zeros for the padding.
+fn patches(images: &[f32], [_, height, width, channels]: [usize; 4], window: Window) -> Vec<f32> {
+    let [rows, columns] = window.result([height, width]).unwrap();
+    let place = |axis: usize, index: usize, tap: usize, len: usize| {
+        let padded = index * window.stride[axis] + tap * window.dilation[axis];
+        padded.checked_sub(window.padding[axis]).filter(|&it| it < len)
+    };
+    let mut all = Vec::new();
+    for image in images.chunks(height * width * channels) {
+        for (pixel, tap) in (0..rows * columns)
+            .flat_map(|pixel| (0..window.kernel[0] * window.kernel[1]).map(move |tap| (pixel, tap)))
+        {
+            let y = place(0, pixel / columns, tap / window.kernel[1], height);
+            let first = y.zip(place(1, pixel % columns, tap % window.kernel[1], width));
+            let first = first.map(|(y, x)| (y * width + x) * channels);
+            all.extend((0..channels).map(|channel| first.map_or(0.0, |at| image[at + channel])));
+        }
+    }
+    all
+}
+
+#[test]
+fn convolutions_stay_in_bounds() {
+    let window = |kernel, stride, padding, dilation| Window { kernel, stride, padding, dilation };
+    // Tasks that end within a row, that span images, and that read nothing but padding.
+    for (shape, window, outputs, block) in [
+        ([1, 1, 1, 1], window([1, 1], [1, 1], [0, 0], [1, 1]), 1, 1),
+        ([1, 2, 4500, 3], window([2, 3], [1, 1], [0, 1], [1, 1]), 2, 18),
+        ([1, 1, 3, 1], window([1, 2], [1, 1], [0, 2500], [1, 1]), 2, 2),
+        ([7, 9, 11, 5], window([3, 3], [1, 1], [1, 1], [1, 1]), 17, 45),
+        ([3, 13, 12, 10], window([2, 3], [3, 2], [4, 1], [2, 3]), 5, 16),
+        ([2, 5, 5, 33], window([1, 2], [2, 3], [0, 2], [1, 1]), 70, 21),
+    ] {
+        let depth = window.kernel[0] * window.kernel[1] * shape[3];
+        let params = Params { scale: 1.0, zero_point: -7 };
+        for edge in [Edge::Start, Edge::End] {
+            let (images, weights) =
+                (edge.floats(&shape), edge.int8(&[depth, outputs], &[block, 1]));
+            let rows = patches(images.buffer, shape, window);
+            let layout = Layout::contiguous(&[rows.len() / depth, depth]);
+            let operand = Operand::Float(View { buffer: &rows[..], layout });
+            let (lhs, result) =
+                (Lhs { operand, rounding: Rounding::None }, [rows.len() / depth, outputs]);
+            let expected = reference::matmul(lhs, weights.clone(), None, &result);
+            let held = weights.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
+            for isa in Isa::ALL.into_iter().filter(|isa| isa.is_supported()) {
+                let weights = held.map(|it| it, |&it| it);
+                let actual =
+                    isa.force(|| cpu::convolve(&images, Some(params), window, weights, None));
+                assert!(actual.unwrap().unwrap()[..] == expected, "{isa}, {shape:?}, {window:?}");
+            }
+        }
+    }
 }

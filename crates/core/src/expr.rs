@@ -115,6 +115,7 @@ pub enum Expr<T> {
 
 impl<T> Expr<T> {
     /// The same operation on other operands.
+    #[inline(always)]
     pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Expr<U> {
         match self {
             Self::Read(x) => Expr::Read(convert(x)),
@@ -143,7 +144,8 @@ impl<T> Expr<T> {
         std::iter::once(first).chain(second)
     }
 
-    pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut T> {
+    /// The operands, left to right.
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut T> {
         let (first, second) = match self {
             Self::Binary(_, x, y) => (x, Some(y)),
             Self::Read(x) | Self::Unary(_, x) | Self::Clamp(x, ..) => (x, None),

@@ -9,6 +9,7 @@ pub mod outliers;
 mod params;
 pub mod reference;
 mod scheme;
+mod window;
 
 pub use expr::{Binary, Expr, Unary};
 pub use layout::{Axis, Dims, Layout, collapse};
@@ -16,3 +17,4 @@ pub use moves::{Span, cat_block, flat_run};
 pub use operand::{Grid, Int8, Lhs, MAX_SEGMENT, Operand, Part, Ranges, Rounding, View, segments};
 pub use params::{Bits, Extent, Mode, Params};
 pub use scheme::{Granularity, Scheme, SchemeError};
+pub use window::Window;

@@ -48,6 +48,14 @@ impl<C, F> Grid<C, F> {
     }
 }
 
+impl Grid<&[i8], &[f32]> {
+    /// The scale and zero point in one slot.
+    #[inline(always)]
+    pub fn params(&self, slot: usize) -> Params {
+        Params { scale: self.scales[slot], zero_point: self.zero_points.map_or(0, |all| all[slot]) }
+    }
+}
+
 /// A quantized tensor.
 #[derive(Clone, Debug)]
 pub struct Int8<C, F> {

@@ -6,8 +6,7 @@ use crate::{Expr, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Part, 
 pub type Input<'a> = Operand<&'a [i8], &'a [f32]>;
 
 fn params(grid: &Grid<&[i8], &[f32]>, index: usize) -> Params {
-    let slot = grid.layout.slot(index);
-    Params { scale: grid.scales[slot], zero_point: grid.zero_points.map_or(0, |all| all[slot]) }
+    grid.params(grid.layout.slot(index))
 }
 
 fn element<T: Copy>(view: &View<&[T]>, index: usize) -> T {

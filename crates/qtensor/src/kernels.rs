@@ -7,7 +7,8 @@ use burn_backend::ops::{ActivationOps, FloatTensorOps, ModuleOps};
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
 use burn_backend::{Backend, BoolDType, ExecutionError, Shape};
 pub use qtensor_core::{
-    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, Rounding, View,
+    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Params, Part, Ranges, Rounding, Span, View,
+    Window,
 };
 
 use crate::Mode;
@@ -109,9 +110,6 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
     /// Products are fastest on weights whose inner axis is dense, and starts on multiples of this.
     const ROW_ALIGN: usize = 1;
 
-    /// Whether [`matmul_patches`](Self::matmul_patches) is worth trying.
-    const READS_PATCHES: bool = false;
-
     /// The device's fused kernels. Without any, no op is ever held back.
     const FUSED: Option<&'static dyn Fused<Self::Inner>> = None;
 
@@ -166,11 +164,14 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         device: &Device<Self>,
     ) -> Dense<Self>;
 
-    /// As [`matmul`](Self::matmul), for a left side of rank 6: three axes make up its rows, and
-    /// three its inner axis, along which its scales do not change. The result is a matrix.
-    fn matmul_patches(
-        _patches: Stored<Self>,
-        _rhs: Stored<Self>,
+    /// A convolution in one group, if the device has a kernel of its own for it. Each image is
+    /// rounded affinely, with `params` or over its own range, and gives NaN if it holds one.
+    /// `weights` has a row for each kernel row, kernel column and channel.
+    fn convolve(
+        _images: &Dense<Self>,
+        _params: Option<Params>,
+        _window: Window,
+        _weights: Stored<Self>,
         _bias: Option<Self::Floats>,
     ) -> Option<Dense<Self>> {
         None
@@ -184,6 +185,16 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
     /// A float op that a device may do faster than its inner backend, in any float type.
     fn reshape(tensor: Dense<Self>, shape: Shape) -> Dense<Self> {
         Self::Inner::float_reshape(tensor, shape)
+    }
+
+    /// A float op that a device may do faster than its inner backend, in any float type.
+    fn cat(parts: Vec<Dense<Self>>, axis: usize) -> Dense<Self> {
+        Self::Inner::float_cat(parts, axis)
+    }
+
+    /// Writes `value` over these positions of each axis, if the device can do that in place.
+    fn overwrite(_tensor: &mut Dense<Self>, _spans: &[Span], _value: &Dense<Self>) -> Option<()> {
+        None
     }
 
     /// An element-wise op on floats of any type, if the device does it faster than its inner backend.

@@ -156,3 +156,33 @@ fn other_float_types_are_honoured<B: QBackend>() {
         }
     }
 }
+
+#[testgen]
+fn broadcasts_and_joins_of_strided_floats_are_exact<B: QBackend>() {
+    let (x, turns) = (float_pair::<B, 4>([2, 5, 3, 24], 1), float_pair::<B, 4>([1, 5, 1, 24], 2));
+    let column = float_pair::<B, 4>([2, 1, 3, 1], 3);
+    exact!(|x, turns| x * turns);
+    exact!(|x, turns| turns - x.flip([3]));
+    exact!(|turns, column| column + turns);
+    exact!(|x, column| x.permute([3, 1, 0, 2]) * column.permute([3, 1, 0, 2]));
+    exact!(|x| Tensor::cat(vec![x.clone().narrow(3, 12, 12), x.narrow(3, 0, 11)], 3));
+    exact!(|x, turns| Tensor::cat(vec![turns.expand([2, 5, 2, 24]), x.flip([0])], 2));
+}
+
+#[testgen]
+fn writing_floats_changes_no_other_tensor<B: QBackend>() {
+    let (x, patch) = (float_pair::<B, 3>([3, 9, 8], 1), float_pair::<B, 3>([3, 4, 4], 2));
+    // A sum is a tensor that nothing else shares, which may be written in place.
+    exact!(|x, patch| (x + 1.0).slice_assign(s![.., 2..6, 4..], patch.transpose()));
+    exact!(|x, patch| (x + 1.0).slice_assign(s![.., 1..;2, ..;2], patch));
+    exact!(|x, patch| (x + 1.0).slice_assign(s![.., 5..;-1, ..4], patch));
+    exact!(|x, patch| (x + 1.0).transpose().slice_assign(s![.., ..4, 5..], patch));
+    exact!(|x, patch| (x + 1.0)
+        .narrow(0, 1, 2)
+        .slice_assign(s![.., 5.., 1..5], patch.narrow(0, 0, 2)));
+    exact!(|x, patch| {
+        let shared = x + 1.0;
+        let view = shared.clone().flip([1]);
+        Tensor::cat(vec![shared.slice_assign(s![.., ..4, ..4], patch), view], 0)
+    });
+}

@@ -259,3 +259,10 @@ fn a_converted_model_is_saved_with_its_bits_and_ranges<B: QBackend>() {
     assert_eq!(loaded.head.weight.val().int8_scheme().unwrap().mode, FOUR_BITS);
     assert_eq!(values(&loaded.forward()), values(&int8.forward()));
 }
+
+#[testgen]
+fn computing_held_back_ops_keeps_their_gradient<B: QBackend>() {
+    let (x, mean) = (random::<Autodiff<B>, 3>([2, 8, 300], 1).require_grad(), random([1, 8, 1], 2));
+    let gradients = ((x.clone() - mean).to_float() * 3.0).sum().backward();
+    assert_eq!(values(&x.grad(&gradients).unwrap()), [3.0; 4800]);
+}

@@ -36,7 +36,7 @@ pub fn attention(
     let tasks = if threads == 1 { 1 } else { pieces.min(4 * threads) };
     let piece = |output: Output<'_, f32>,
                  piece: usize,
-                 Workspace { floats, scores, slab, .. }: &mut Workspace| {
+                 Workspace { floats, scores, shares, slab, .. }: &mut Workspace| {
         let (matrix, band) = (piece / bands, piece % bands);
         let range = rows * band / bands..rows * (band + 1) / bands;
         let side = |view: &View<_>| {
@@ -47,6 +47,7 @@ pub fn attention(
         // Each row of scores starts a new vector.
         let pitch = count.next_multiple_of(LANES);
         scores.resize(scores.len().max((range.len() + 1) * pitch), 0.0);
+        shares.resize(range.len(), 0.0);
         let aligned = scores.as_ptr().align_offset(64).min(pitch);
         let scores = &mut scores[aligned..][..range.len() * pitch];
         let start = ((matrix / heads * rows + range.start) * heads + matrix % heads) * width;
@@ -69,11 +70,17 @@ pub fn attention(
                 }
                 unscaled = 1.0;
             }
-            normalize::softmax_rows(s, scores, count, pitch, unscaled);
+            normalize::softmax_weights(s, scores, [count, pitch], unscaled, shares);
         });
         // SAFETY: no other piece has these queries of this head.
         let block = unsafe { Block::new(output, start, width, heads * width, None) };
-        let weights = FloatRows { values: scores, pitch, count: range.len(), depth: count };
+        let weights = FloatRows {
+            values: scores,
+            pitch,
+            count: range.len(),
+            depth: count,
+            factors: Some(shares),
+        };
         dispatch!(isa, |s| float::multiply(
             s,
             isa,
@@ -105,10 +112,13 @@ fn scale_and_mask<S: Simd>(s: S, scores: &mut [f32], factor: f32, masks: &[Mask<
     });
     let mut scratch = Scratch::new();
     for (mask, value) in masks {
+        let value = value.to_bits();
         for (range, tile) in Tile::cover(0..scores.len(), scores.len()) {
             let flags = Tile { row, ..tile }.slots(&mask.layout).read(mask.buffer, &mut scratch);
             for (score, &flag) in scores[range].iter_mut().zip(flags) {
-                *score = if flag == 0 { *score } else { *value };
+                // A choice between floats would be compiled to a branch for each.
+                let kept = u32::from(flag == 0).wrapping_neg();
+                *score = f32::from_bits(score.to_bits() & kept | value & !kept);
             }
         }
     }

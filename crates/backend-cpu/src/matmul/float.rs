@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use qtensor_core::reference::Input;
 use qtensor_core::{Grid, Operand, View};
 
-use super::integer::panel_params;
+use super::integer::slots;
 use super::packed::{DEPTH, Packed, row_of};
 use super::sweep::{Block, STRIP, TileKernel, sweep, unrolled};
 use crate::elementwise::write_operand;
@@ -39,6 +39,8 @@ pub struct FloatRows<'a> {
     pub pitch: usize,
     pub count: usize,
     pub depth: usize,
+    /// What each row of a float product is multiplied by.
+    pub factors: Option<&'a [f32]>,
 }
 
 impl<'a> FloatRows<'a> {
@@ -60,6 +62,7 @@ impl<'a> FloatRows<'a> {
                 pitch,
                 count: rows.len(),
                 depth,
+                factors: None,
             };
         }
         copy_rows(isa, matrix, rows, depth, scratch);
@@ -67,7 +70,7 @@ impl<'a> FloatRows<'a> {
     }
 
     pub fn dense(values: &'a [f32], depth: usize) -> Self {
-        Self { values, pitch: depth, count: values.len() / depth, depth }
+        Self { values, pitch: depth, count: values.len() / depth, depth, factors: None }
     }
 
     #[inline(always)]
@@ -102,8 +105,10 @@ pub fn multiply<S: Simd>(
     slab.resize(SLAB, Line::zeroed());
     for first in panels.clone().step_by(STRIP) {
         let panels = first..panels.end.min(first + STRIP);
+        let lanes = first * LANES..block.span::<1>(panels.end - 1).end;
         for top in (0..rows.depth).step_by(SLAB) {
             let slab = &mut slab[..SLAB.min(rows.depth - top)];
+            let tile = |row| Tile { row: top + row, column: lanes.start, len: lanes.len() };
             match columns {
                 Columns::Packed(packed, grid) => {
                     unpack(s, packed, grid, top, panels.clone(), block, slab)
@@ -111,23 +116,20 @@ pub fn multiply<S: Simd>(
                 Columns::Other(Operand::Float(view)) if view.layout.axes[0].is_dense() => {
                     transpose(s, view, top, panels.clone(), block, slab);
                 }
-                Columns::Other(operand) => {
-                    let lanes = block.lanes(first).start..block.lanes(panels.end - 1).end;
+                Columns::Other(Operand::Float(view)) if view.layout.inner().is_dense() => {
+                    let (down, start) = (view.layout.axes[0], view.layout.offset + lanes.start);
                     for (row, line) in slab.iter_mut().enumerate() {
-                        let tile = Tile { row: top + row, column: lanes.start, len: lanes.len() };
-                        let line = &mut cast_slice_mut(&mut line.0)[..lanes.len()];
-                        match operand {
-                            Operand::Float(view) if view.layout.inner().is_dense() => {
-                                let values =
-                                    &view.buffer[tile.slots(&view.layout).first..][..tile.len];
-                                for (lanes, values) in
-                                    line.chunks_mut(LANES).zip(values.chunks(LANES))
-                                {
-                                    s.store(Dest::new(lanes), s.load(values));
-                                }
-                            }
-                            _ => write_operand(isa, operand, tile, Dest::new(line)),
+                        let values = &view.buffer
+                            [start.wrapping_add_signed(down.step(top + row))..][..lanes.len()];
+                        for (vector, values) in line.0.iter_mut().zip(values.chunks(LANES)) {
+                            *vector = cast(s.load(values));
                         }
+                    }
+                }
+                Columns::Other(operand) => {
+                    for (row, line) in slab.iter_mut().enumerate() {
+                        let line = &mut cast_slice_mut(&mut line.0)[..lanes.len()];
+                        write_operand(isa, operand, tile(row), Dest::new(line));
                     }
                 }
             }
@@ -147,13 +149,17 @@ fn unpack<S: Simd>(
     slab: &mut [Line],
 ) {
     let bottom = top + slab.len();
-    let segments = &packed.segments()[packed.segments().partition_point(|it| it.rows.end <= top)..];
-    for segment in segments.iter().take_while(|segment| segment.rows.start < bottom) {
-        let rows = segment.rows.start.max(top)..segment.rows.end.min(bottom);
-        let skipped = rows.start - segment.rows.start;
+    for run in packed.cuts().runs_from(top).iter().take_while(|run| run.rows.start < bottom) {
+        let rows = run.rows.start.max(top)..run.rows.end.min(bottom);
+        let skipped = rows.start - run.rows.start;
         for (place, panel) in panels.clone().enumerate() {
-            let (scales, zero_points) = panel_params(s, grid, rows.start, block.lanes(panel));
-            let groups = &packed.panel(panel)[segment.groups.clone()];
+            let slots = slots(grid, rows.start, block.span::<1>(panel));
+            let zero_points = match grid.zero_points {
+                Some(all) => s.load_bytes(&all[slots.clone()]),
+                None => s.splat_i(0),
+            };
+            let (scales, groups) =
+                (s.load(&grid.scales[slots]), &packed.panel(panel)[run.groups.clone()]);
             for (row, line) in (skipped..).zip(&mut slab[rows.start - top..rows.end - top]) {
                 let codes = row_of(s, groups[row / DEPTH], row % DEPTH);
                 line.0[place] = cast(convert::values(s, codes, scales, zero_points));
@@ -172,7 +178,7 @@ fn transpose<S: Simd>(
     slab: &mut [Line],
 ) {
     for (place, panel) in panels.enumerate() {
-        let lanes = block.lanes(panel);
+        let lanes = block.span::<1>(panel);
         for (square, lines) in slab.chunks_mut(LANES).enumerate() {
             let mut columns = [s.splat(0.0); LANES];
             for (column, values) in columns.iter_mut().enumerate() {
@@ -206,14 +212,11 @@ impl TileKernel for FloatProduct<'_> {
         let mut values = [&[][..]; R];
         let mut sums = [[s.splat(0.0); P]; R];
         unrolled!(r < R, values[r] = &rows.values[(row + r) * rows.pitch + top..][..slab.len()]);
+        let result = block.tile::<R, P>(row, panel);
+        result.prefetch(s);
         if top > 0 {
-            unrolled!(
-                r < R,
-                unrolled!(p < P, {
-                    // SAFETY: the first slab stored this vector.
-                    sums[r][p] = unsafe { block.load(s, row + r, panel + p) };
-                })
-            );
+            // SAFETY: the first slab stored these vectors.
+            unrolled!(r < R, sums[r] = unsafe { result.load(s, r) });
         }
         for (k, line) in slab.iter().enumerate() {
             unrolled!(r < R, {
@@ -225,9 +228,16 @@ impl TileKernel for FloatProduct<'_> {
             });
         }
         let is_last = top + slab.len() == rows.depth;
-        unrolled!(p < P, {
-            let bias = if is_last { block.bias(s, panel + p) } else { s.splat(0.0) };
-            unrolled!(r < R, block.store(s, row + r, panel + p, s.add(sums[r][p], bias)));
-        });
+        if let Some(factors) = rows.factors.filter(|_| is_last) {
+            unrolled!(
+                r < R,
+                unrolled!(p < P, sums[r][p] = s.mul(sums[r][p], s.splat(factors[row + r])))
+            );
+        }
+        if is_last && block.bias.is_some() {
+            let bias = block.bias::<S, P>(s, panel);
+            unrolled!(r < R, unrolled!(p < P, sums[r][p] = s.add(sums[r][p], bias[p])));
+        }
+        unrolled!(r < R, result.store(s, r, sums[r]));
     }
 }

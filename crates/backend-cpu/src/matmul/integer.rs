@@ -1,112 +1,144 @@
 //! The integer tile: bytes by packed codes, with scales, outliers and bias applied in registers.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use bytemuck::cast;
 use qtensor_core::Grid;
 
-use super::packed::{DEPTH, Packed, row_of};
+use super::packed::{DEPTH, Group, Packed};
 use super::rows::Rows;
-use super::sweep::{Block, TileKernel, unrolled};
-use crate::simd::Simd;
+use super::sweep::{Block, TileKernel, load_panels, unrolled};
+use crate::simd::{Cache, LANES, Simd};
+
+/// The fraction bits of [`IntegerProduct::fetched_per_row`].
+const FRACTION: u32 = 8;
 
 pub struct IntegerProduct<'a> {
-    pub rows: &'a Rows,
-    pub packed: &'a Packed,
+    rows: &'a Rows,
+    packed: &'a Packed,
     /// The matrix's grid, with a slot for each column.
-    pub grid: &'a Grid<&'a [i8], &'a [f32]>,
-    pub block: Block<'a>,
+    grid: &'a Grid<&'a [i8], &'a [f32]>,
+    block: Block<'a>,
+    /// Each row's share of the bytes of a group.
+    fetched_per_row: usize,
 }
 
-/// The scales and zero points of one panel at one row of a grid that has a slot for each column.
+impl<'a> IntegerProduct<'a> {
+    pub fn new(
+        rows: &'a Rows,
+        packed: &'a Packed,
+        grid: &'a Grid<&'a [i8], &'a [f32]>,
+        block: Block<'a>,
+    ) -> Self {
+        // The tile relies on this, and checks no bounds in its loop.
+        let runs = packed.cuts().runs.iter().zip(&rows.offsets);
+        let reach = runs.map(|(run, offset)| offset + run.groups.len() * DEPTH).max().unwrap_or(0);
+        assert!(rows.starts.iter().all(|start| start + reach <= rows.bytes.len()));
+        let fetched_per_row = (size_of::<Group>() << FRACTION).div_ceil(rows.starts.len());
+        Self { rows, packed, grid, block, fetched_per_row }
+    }
+}
+
+/// The slots of some columns at one row of a grid that has a slot for each column.
 #[inline(always)]
-pub fn panel_params<S: Simd>(
-    s: S,
-    grid: &Grid<&[i8], &[f32]>,
-    row: usize,
-    lanes: std::ops::Range<usize>,
-) -> (S::F, S::I) {
+pub fn slots(grid: &Grid<&[i8], &[f32]>, row: usize, columns: Range<usize>) -> Range<usize> {
     let first = grid.layout.offset.wrapping_add_signed(grid.layout.axes[0].step(row));
-    let slots = first + lanes.start..first + lanes.end;
-    let zero_points = match grid.zero_points {
-        Some(all) => s.load_bytes(&all[slots.clone()]),
-        None => s.splat_i(0),
-    };
-    (s.load(&grid.scales[slots]), zero_points)
+    first + columns.start..first + columns.end
 }
 
 impl TileKernel for IntegerProduct<'_> {
     #[inline(always)]
     fn tile<S: Simd, const R: usize, const P: usize>(&self, s: S, row: usize, panel: usize) {
-        let Self { rows, packed, grid, block } = self;
-        let segments = packed.segments();
-        let pieces = &rows.pieces[row * segments.len()..][..R * segments.len()];
-        for (number, segment) in segments.iter().enumerate() {
-            let depth = segment.groups.len();
-            let (mut words, mut groups) = ([&[][..]; R], [&[][..]; P]);
-            unrolled!(
-                r < R,
-                words[r] = &rows.words[(row + r) * rows.height + segment.groups.start..][..depth]
-            );
-            unrolled!(p < P, groups[p] = &packed.panel(panel + p)[segment.groups.start..][..depth]);
-            let piece = |r: usize| &pieces[r * segments.len() + number];
+        let Self { rows, packed, grid, ref block, fetched_per_row } = *self;
+        let (cuts, height) = (packed.cuts(), packed.cuts().height);
+        let columns = block.span::<P>(panel);
+        let (starts, groups) = (&rows.starts[row..][..R], packed.panels(panel..panel + P));
+        // Between them, the tiles of this strip fetch the next one from memory.
+        let step = (P * R * fetched_per_row) >> FRACTION;
+        let mut ahead = (groups.as_ptr_range().end.cast::<u8>())
+            .wrapping_add((P * height * row * fetched_per_row) >> FRACTION);
+        let result = block.tile::<R, P>(row, panel);
+        result.prefetch(s);
+        for (number, segment) in cuts.segments.iter().enumerate() {
+            let pieces = &rows.pieces[number * rows.starts.len() + row..][..R];
 
             // sum (a - za)(b - zb) = sum ab - za sum b - zb sum (a - za). It wraps, and ends exact.
             let mut sums = [[s.splat_i(0); P]; R];
+            if S::HAS_EXCESS {
+                let excess = &packed.excess(s, number)[panel..][..P];
+                unrolled!(r < R, unrolled!(p < P, sums[r][p] = cast(excess[p])));
+            }
+            let column_sums = &packed.sums(number)[panel..][..P];
             unrolled!(r < R, {
-                let zero_point = s.splat_i(S::DOT_OFFSET - piece(r).zero_point);
+                let zero_point = s.splat_i(-pieces[r].zero_point);
                 unrolled!(
                     p < P,
-                    sums[r][p] = s.mul_i(zero_point, cast(packed.sums(panel + p, number)))
+                    sums[r][p] = s.sub_i(s.mul_i(zero_point, cast(column_sums[p])), sums[r][p])
                 );
             });
-            // Between them, the tiles of this strip fetch the next one from memory.
-            let ahead = packed.address(panel + P + row / R % P).wrapping_add(segment.groups.start);
-            for group in 0..depth {
-                if R > 1 {
-                    s.prefetch(ahead.wrapping_add(group).cast());
+            let runs = cuts.runs[segment.runs.clone()].iter();
+            for (run, offset) in runs.zip(&rows.offsets[segment.runs.clone()]) {
+                let (mut words, mut columns) = ([std::ptr::null(); R], [std::ptr::null(); P]);
+                unrolled!(
+                    r < R,
+                    words[r] = rows.bytes.as_ptr().wrapping_add(starts[r] + offset).cast::<i32>()
+                );
+                unrolled!(
+                    p < P,
+                    columns[p] = groups.as_ptr().wrapping_add(p * height + run.groups.start)
+                );
+                for group in 0..run.groups.len() {
+                    if R > 1 {
+                        s.prefetch(Cache::Second, ahead);
+                        s.prefetch(Cache::Second, ahead.wrapping_add(size_of::<Group>()));
+                        ahead = ahead.wrapping_add(step);
+                    }
+                    let mut weights = [s.splat_i(0); P];
+                    // SAFETY: `groups` has P panels, and a run lies within a panel's height.
+                    unrolled!(p < P, weights[p] = cast(unsafe { *columns[p].add(group) }));
+                    unrolled!(r < R, {
+                        // SAFETY: `new` checked every run of every row.
+                        let bytes = s.splat_i(unsafe { words[r].add(group).read_unaligned() });
+                        unrolled!(p < P, sums[r][p] = s.raw_dot(sums[r][p], bytes, weights[p]));
+                    });
                 }
-                let mut weights = [s.splat_i(0); P];
-                unrolled!(p < P, weights[p] = cast(groups[p][group]));
-                unrolled!(r < R, {
-                    let bytes = s.splat_i(words[r][group]);
-                    unrolled!(p < P, sums[r][p] = s.dot(sums[r][p], bytes, weights[p]));
-                });
             }
 
-            let mut params = [(s.splat(0.0), s.splat_i(0)); P];
-            let mut bias = [s.splat(0.0); P];
-            unrolled!(p < P, {
-                params[p] = panel_params(s, grid, segment.rows.start, block.lanes(panel + p));
-                bias[p] = block.bias(s, panel + p);
-            });
-            for (r, mut sums) in sums.into_iter().enumerate() {
-                let piece = piece(r);
-                if grid.zero_points.is_some() {
+            let slots = slots(grid, segment.rows.start, columns.clone());
+            let mut less_zero_points = [s.splat_i(0); P];
+            if let Some(all) = grid.zero_points {
+                unrolled!(p < P, {
+                    let zero_points = s.load_bytes(&all[slots.start + p * LANES..slots.end]);
+                    let less = s.sub_i(s.splat_i(0), zero_points);
                     unrolled!(
-                        p < P,
-                        sums[p] = s.sub_i(sums[p], s.mul_i(params[p].1, s.splat_i(piece.sum)))
+                        r < R,
+                        sums[r][p] = s.add_i(sums[r][p], s.mul_i(less, s.splat_i(pieces[r].sum)))
                     );
-                }
+                    less_zero_points[p] = less;
+                });
+            }
+            let scales = load_panels::<S, P>(s, &grid.scales[slots]);
+            let bias = block.bias::<S, P>(s, panel);
+            unrolled!(r < R, {
                 let mut totals = [s.splat(0.0); P];
-                unrolled!(p < P, totals[p] = s.mul(s.to_float(sums[p]), s.splat(piece.scale)));
-                for outlier in &rows.outliers[piece.outliers.clone()] {
-                    let index = outlier.index as usize;
+                let scale = s.splat(pieces[r].scale);
+                unrolled!(p < P, totals[p] = s.mul(s.to_float(sums[r][p]), scale));
+                for outlier in &rows.outliers[pieces[r].outliers.clone()] {
+                    let (group, selector) = (outlier.group as usize, s.splat_i(outlier.selector));
+                    assert!(group < height);
                     unrolled!(p < P, {
-                        let codes = row_of(s, groups[p][index / DEPTH], index % DEPTH);
-                        let steps = s.to_float(s.sub_i(codes, params[p].1));
+                        // SAFETY: `groups` has P panels of this height.
+                        let codes = cast(unsafe { *groups.get_unchecked(p * height + group) });
+                        let steps = s.to_float(s.dot(less_zero_points[p], selector, codes));
                         totals[p] = s.mul_add(steps, s.splat(outlier.value), totals[p]);
                     });
                 }
-                unrolled!(p < P, {
-                    let before = if number == 0 {
-                        bias[p]
-                    } else {
-                        // SAFETY: the first segment stored this vector.
-                        unsafe { block.load(s, row + r, panel + p) }
-                    };
-                    block.store(s, row + r, panel + p, s.mul_add(totals[p], params[p].0, before));
-                });
-            }
+                // SAFETY: the first segment stored these vectors.
+                let before = if number == 0 { bias } else { unsafe { result.load(s, r) } };
+                unrolled!(p < P, totals[p] = s.mul_add(totals[p], scales[p], before[p]));
+                result.store(s, r, totals);
+            });
         }
     }
 }

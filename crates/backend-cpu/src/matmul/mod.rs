@@ -2,23 +2,29 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod cuts;
 mod float;
 mod integer;
+mod lookahead;
 mod packed;
 mod patches;
 mod product;
+mod rounding;
 mod rows;
 mod sweep;
 
-use qtensor_core::{Axis, Grid, Int8, Layout, Lhs, Operand, Rounding, View};
+use qtensor_core::{
+    Axis, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Rounding, View, Window,
+};
 
 pub use self::attention::attention;
+pub(crate) use self::cuts::Cuts;
 use self::float::Columns;
 pub(crate) use self::packed::Packed;
 use self::patches::Patches;
 use self::product::{Left, Product, threads_for};
 use crate::output::Output;
-use crate::{Buffer, Isa, Values, moves, plain_grid, pool};
+use crate::{Buffer, Isa, Values, moves, plain_grid, pool, quantize};
 
 /// Scales that change more often than this along the inner axis would spend more time on scaling
 /// and padding than on integer products, so the float tile takes them.
@@ -46,7 +52,7 @@ pub fn matmul(
             _ => (Axis::shared(depth), lhs.rounding != Rounding::None),
         };
         if has_long_segments(lhs_axis, rhs.grid.layout.axes[shape.len() - 2]) {
-            return with_packed(&rhs, batch, lhs_axis, |packed, grid| match is_integer {
+            return with_packed(&rhs, batch, lhs_axis, depth, |packed, grid| match is_integer {
                 true => product.in_integers(Left::Matrix(&lhs), packed, grid),
                 false => product.in_float(&lhs, &Columns::Packed(packed, grid)),
             });
@@ -59,26 +65,42 @@ pub fn matmul(
     })
 }
 
-/// As [`matmul`], for a left side of rank 6 that is not empty: three axes make up its rows, and
-/// three its inner axis, along which its scales do not change. It needs long segments.
-pub fn matmul_patches(
-    patches: Int8<&[i8], &[f32]>,
-    rhs: Rhs<'_>,
+/// The convolution of `images`, each rounded to int8 as a whole, over the given parameters or over
+/// its own range. Its weights are a matrix: a row for each kernel row, kernel column and channel,
+/// and a column for each output.
+///
+/// The axes of the images and of the result are the image, the row, the column and the channel.
+/// There is no result if any side is empty, if the window does not fit, or if the weights' scales
+/// change too often for integer products.
+pub fn convolve(
+    images: &View<&[f32]>,
+    params: Option<Params>,
+    window: Window,
+    weights: Rhs<'_>,
     bias: Option<&[f32]>,
 ) -> Option<Values<f32>> {
-    let (depth, columns) = (rhs.codes.layout.axes[0].len, rhs.codes.layout.axes[1].len);
-    let (whole, shape) = (Axis::shared(depth), [patches.codes.layout.len() / depth, columns]);
-    has_long_segments(whole, rhs.grid.layout.axes[0]).then(|| {
-        each_matrix(&shape, depth, bias, |product, _| {
-            with_packed(&rhs, 0, whole, |packed, grid| {
-                product.in_integers(
-                    Left::Patches(&Patches::new(&patches, packed.segments())),
-                    packed,
-                    grid,
-                );
-            });
-        })
-    })
+    let [count, height, width, channels] = [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
+    let [depth, outputs] = [0, 1].map(|axis| weights.codes.layout.axes[axis].len);
+    assert_eq!(depth, window.kernel[0] * window.kernel[1] * channels);
+    let (whole, result) = (Axis::shared(depth), window.result([height, width])?);
+    if images.layout.len() * depth * outputs == 0
+        || !has_long_segments(whole, weights.grid.layout.axes[0])
+    {
+        return None;
+    }
+    let images = moves::row_major(images);
+    let round = |extent: Extent| match params {
+        Some(params) if extent.magnitude().is_nan() => Params { scale: f32::NAN, ..params },
+        _ => params.unwrap_or(Params::covering(Mode::Affine, extent)),
+    };
+    let params = &Vec::from_iter(quantize::extents(&images, count).into_iter().map(round));
+    let patches =
+        Patches { images: &images, size: [height, width], channels, window, result, params };
+    Some(each_matrix(&[count * result[0] * result[1], outputs], depth, bias, |product, _| {
+        with_packed(&weights, 0, whole, patches.line(), |packed, grid| {
+            product.in_integers(Left::Patches(&patches), packed, grid);
+        });
+    }))
 }
 
 /// `lhs @ rhs` in f32. Both sides have the leading axes of `shape`, the shape of the result.
@@ -108,12 +130,18 @@ fn with_packed(
     rhs: &Rhs<'_>,
     batch: usize,
     lhs_axis: Axis,
+    line: usize,
     multiply: impl FnOnce(&Packed, &Grid<&[i8], &[f32]>),
 ) {
     let grid = grid_of(rhs, batch);
     let grid = grid.map(|it| &it[..], |&it| it);
-    let packed =
-        rhs.codes.buffer.packed(&rhs.codes.layout.matrix(batch), lhs_axis, grid.layout.axes[0]);
+    let packed = rhs.codes.buffer.packed(
+        &rhs.codes.layout.matrix(batch),
+        lhs_axis,
+        grid.layout.axes[0],
+        line,
+    );
+    lookahead::announce(&packed);
     if grid.layout.inner().is_dense() {
         return multiply(&packed, &grid);
     }

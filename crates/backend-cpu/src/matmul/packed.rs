@@ -1,15 +1,17 @@
 //! The right side of a product, in the order that the tiles read it.
 //!
 //! Columns form panels of 16. A panel is a run of 64-byte groups, each with 4 consecutive rows of
-//! its 16 columns: one operand of a 4-byte dot product. Each segment of the inner axis starts a new
+//! its 16 columns: one operand of a 4-byte dot product. Each run of the inner axis starts a new
 //! group. The layout is the same for every instruction set.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable, cast};
 use qtensor_core::View;
 
+use super::cuts::{Cuts, Segment};
+use super::lookahead::Successor;
 use crate::isa::dispatch;
 use crate::output::Dest;
 use crate::simd::{LANES, Simd, vectors};
@@ -23,96 +25,110 @@ pub const DEPTH: usize = 4;
 #[repr(C, align(64))]
 pub struct Group(pub [[i8; DEPTH]; LANES]);
 
-/// Rows that share their scales on both sides, and the groups that hold them.
-pub struct Segment {
-    pub rows: Range<usize>,
-    pub groups: Range<usize>,
-}
-
-impl Segment {
-    pub fn list(rows: impl Iterator<Item = Range<usize>>) -> Vec<Self> {
-        let mut end = 0;
-        let place = |rows: Range<usize>| {
-            let start = end;
-            end += rows.len().div_ceil(DEPTH);
-            Self { rows, groups: start..end }
-        };
-        rows.map(place).collect()
-    }
-}
-
 pub struct Packed {
-    segments: Vec<Segment>,
-    /// The groups in a panel.
-    height: usize,
+    pub(super) successor: Successor,
+    cuts: Cuts,
     groups: Vec<Group>,
-    /// For each panel and segment, the sum of each column's codes.
-    sums: Vec<[i32; LANES]>,
+    /// For each segment and panel, the sum of each column's codes.
+    sums: Vec<Vec<[i32; LANES]>>,
+    /// Likewise, the excess of `raw_dot`, once an instruction set that has one asks for it.
+    excess: OnceLock<Vec<Vec<[i32; LANES]>>>,
 }
 
 impl Packed {
     /// Packs a matrix that is not empty.
-    pub fn new(codes: &View<&[i8]>, segments: impl Iterator<Item = Range<usize>>) -> Self {
-        let segments = Segment::list(segments);
-        let height = segments.last().map_or(0, |last| last.groups.end);
+    pub fn new(codes: &View<&[i8]>, cuts: Cuts) -> Self {
+        let (height, count) = (cuts.height, cuts.segments.len());
         let panels = codes.layout.inner().len.div_ceil(LANES);
         let mut groups = vec![Group::zeroed(); panels * height];
-        let mut sums = vec![[0; LANES]; panels * segments.len()];
+        let mut sums = vec![[0; LANES]; panels * count];
 
         let isa = Isa::current();
         let per_task =
             pool::Pieces::new(groups.len() * DEPTH, height * DEPTH).get(0).len() / DEPTH / height;
-        let tasks =
-            groups.chunks_mut(per_task * height).zip(sums.chunks_mut(per_task * segments.len()));
-        let count = tasks.len();
-        let tasks = Mutex::new(tasks.enumerate());
-        pool::for_each(count, |_| {
-            let Some((task, (groups, sums))) = tasks.lock().ok().and_then(|mut tasks| tasks.next())
-            else {
-                return;
-            };
-            let panels = groups.chunks_mut(height).zip(sums.chunks_mut(segments.len()));
+        let tasks = groups.chunks_mut(per_task * height).zip(sums.chunks_mut(per_task * count));
+        pool::for_each_item(tasks.enumerate(), |(task, (groups, sums))| {
+            let panels = groups.chunks_mut(height).zip(sums.chunks_mut(count));
             dispatch!(isa, |s| for (index, (groups, sums)) in panels.enumerate() {
-                for (segment, sums) in segments.iter().zip(sums) {
-                    let groups = &mut groups[segment.groups.clone()];
-                    fill(s, codes, segment.rows.clone(), (task * per_task + index) * LANES, groups);
+                for (segment, sums) in cuts.segments.iter().zip(sums) {
                     let mut total = s.splat_i(0);
-                    for &group in groups.iter() {
-                        total = s.dot(total, s.ones(), cast(group));
+                    for run in &cuts.runs[segment.runs.clone()] {
+                        let groups = &mut groups[run.groups.clone()];
+                        fill(s, codes, run.rows.clone(), (task * per_task + index) * LANES, groups);
+                        for &group in groups.iter() {
+                            total = s.dot(total, s.splat_i(cast([1u8; DEPTH])), cast(group));
+                        }
                     }
                     *sums = cast(total);
                 }
             });
         });
-        Self { segments, height, groups, sums }
+        let of_segment = |segment| sums[segment..].iter().step_by(count).copied().collect();
+        Self {
+            successor: Successor::default(),
+            excess: OnceLock::new(),
+            cuts,
+            groups,
+            sums: (0..count).map(of_segment).collect(),
+        }
     }
 
     #[inline(always)]
-    pub fn segments(&self) -> &[Segment] {
-        &self.segments
+    pub fn cuts(&self) -> &Cuts {
+        &self.cuts
+    }
+
+    #[inline(always)]
+    pub fn panels(&self, panels: Range<usize>) -> &[Group] {
+        &self.groups[panels.start * self.cuts.height..][..panels.len() * self.cuts.height]
     }
 
     #[inline(always)]
     pub fn panel(&self, panel: usize) -> &[Group] {
-        &self.groups[panel * self.height..][..self.height]
+        self.panels(panel..panel + 1)
     }
 
     #[inline(always)]
-    pub fn sums(&self, panel: usize, segment: usize) -> [i32; LANES] {
-        self.sums[panel * self.segments.len() + segment]
+    pub fn sums(&self, segment: usize) -> &[[i32; LANES]] {
+        &self.sums[segment]
+    }
+
+    #[inline(always)]
+    pub fn excess<S: Simd>(&self, s: S, segment: usize) -> &[[i32; LANES]] {
+        let of_segment = |segment: &Segment| {
+            let runs = &self.cuts.runs[segment.runs.clone()];
+            let groups = runs[0].groups.start..runs[runs.len() - 1].groups.end;
+            let of_panel = |panel: &[Group]| {
+                s.enable(
+                    #[inline(always)]
+                    || {
+                        let mut total = s.splat_i(0);
+                        for &group in &panel[groups.clone()] {
+                            total = s.raw_dot(total, s.splat_i(0), cast(group));
+                        }
+                        cast(total)
+                    },
+                )
+            };
+            self.groups.chunks(self.cuts.height).map(of_panel).collect()
+        };
+        &self.excess.get_or_init(|| self.cuts.segments.iter().map(of_segment).collect())[segment]
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.groups.as_ptr().addr();
+        start..start + size_of_val(&self.groups[..])
     }
 
     pub fn bytes(&self) -> usize {
         size_of_val(&self.groups[..])
-            + size_of_val(&self.sums[..])
-            + size_of_val(&self.segments[..])
-    }
-
-    /// The number of a row, counting the padding at the end of each segment.
-    #[inline(always)]
-    pub fn padded_row(&self, row: usize) -> usize {
-        let segment = &self.segments[self.segments.partition_point(|it| it.rows.end <= row)];
-        segment.groups.start * DEPTH + row - segment.rows.start
+            + self
+                .sums
+                .iter()
+                .chain(self.excess.get().into_iter().flatten())
+                .map(|sums| size_of_val(&sums[..]))
+                .sum::<usize>()
+            + size_of_val(&self.cuts.runs[..])
     }
 
     /// Fills `dest` from one row, starting at `column`.
@@ -120,23 +136,17 @@ impl Packed {
         if !column.is_multiple_of(LANES) {
             return dest.fill_with(|index| self.get(row, column + index));
         }
-        let row = self.padded_row(row);
+        let row = self.cuts.padded_row(row);
         dispatch!(Isa::current(), |s| vectors!(dest.len(), |lanes| {
             let group = self.panel((column + lanes().start) / LANES)[row / DEPTH];
             s.store_bytes(dest.part(lanes()), row_of(s, group, row % DEPTH));
         }));
     }
 
-    /// Where a panel starts, or would if there were that many.
-    #[inline(always)]
-    pub fn address(&self, panel: usize) -> *const Group {
-        self.groups.as_ptr().wrapping_add(panel * self.height)
-    }
-
     #[inline]
     pub fn get(&self, row: usize, column: usize) -> i8 {
-        let row = self.padded_row(row);
-        self.groups[column / LANES * self.height + row / DEPTH].0[column % LANES][row % DEPTH]
+        let row = self.cuts.padded_row(row);
+        self.groups[column / LANES * self.cuts.height + row / DEPTH].0[column % LANES][row % DEPTH]
     }
 }
 

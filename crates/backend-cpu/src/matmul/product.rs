@@ -4,11 +4,12 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use qtensor_core::{Axis, Grid, Lhs, Operand, Rounding, segments};
+use qtensor_core::{Grid, Lhs, Operand, Rounding};
 
+use super::cuts::Cuts;
 use super::float::{self, Columns, FloatRows, Line};
 use super::integer::IntegerProduct;
-use super::packed::{Packed, Segment};
+use super::packed::Packed;
 use super::patches::Patches;
 use super::rows::Rows;
 use super::sweep::{Block, STRIP, sweep};
@@ -16,6 +17,9 @@ use crate::isa::dispatch;
 use crate::output::Output;
 use crate::simd::LANES;
 use crate::{Isa, pool};
+
+/// The bytes of prepared rows, which share the second-level cache with a strip of the right side.
+const ROW_BUDGET: usize = 192 << 10;
 
 /// The threads that are worth using for `len` results of this depth.
 pub fn threads_for(len: usize, depth: usize) -> usize {
@@ -30,6 +34,7 @@ pub struct Workspace {
     pub rows: Rows,
     pub floats: Vec<f32>,
     pub scores: Vec<f32>,
+    pub shares: Vec<f32>,
     pub slab: Vec<Line>,
 }
 
@@ -61,14 +66,13 @@ impl Product<'_> {
     /// for each other.
     fn each_block(
         &self,
+        most_rows: usize,
         task: impl Fn(Range<usize>, Range<usize>, Block<'_>, &mut Workspace) + Sync,
     ) {
         /// With fewer rows than this, a task would wait on reading the whole right side.
         const LEAST_ROWS: usize = 24;
-        /// Prepared rows share the second-level cache with a strip of the right side.
-        const ROW_BUDGET: usize = 192 << 10;
         let strips = self.columns.div_ceil(STRIP * LANES);
-        let mut bands = self.rows.div_ceil((ROW_BUDGET / self.depth).clamp(6, 192));
+        let mut bands = self.rows.div_ceil(most_rows);
         let shared = bands.next_multiple_of(self.threads);
         // Splitting columns repeats the work on the rows, which only wide results can afford.
         let least_rows = if strips < 4 * self.threads { 4 } else { LEAST_ROWS };
@@ -97,61 +101,61 @@ impl Product<'_> {
     }
 
     pub fn in_integers(&self, left: Left<'_>, packed: &Packed, grid: &Grid<&[i8], &[f32]>) {
-        let segments = packed.segments();
-        self.each_block(|range, panels, block, Workspace { rows, floats, .. }| {
-            rows.reset(range.len(), segments);
-            dispatch!(self.isa, |s| {
-                match left {
-                    Left::Patches(patches) => {
-                        for (row, source) in range.clone().enumerate() {
-                            patches.add_to(rows, row, source, segments.len());
-                        }
-                    }
-                    Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
-                        for (row, source) in range.clone().enumerate() {
-                            rows.add_codes(row, matrix, source, segments);
-                        }
-                    }
-                    Left::Matrix(Lhs { operand, rounding }) => {
-                        let floats =
-                            FloatRows::of(self.isa, operand, range.clone(), self.depth, floats);
-                        rows.add_floats(s, floats, *rounding, segments);
-                    }
+        let cuts = packed.cuts();
+        let most_rows = match left {
+            Left::Matrix(_) => self.rows_in_budget(),
+            // Neighbouring patches share their bytes, and those at a band's edge are rounded twice.
+            Left::Patches(it) => (ROW_BUDGET
+                / (it.channels * it.window.stride[0] * it.window.stride[1]))
+                .clamp(6, 2048),
+        };
+        self.each_block(most_rows, |range, panels, block, Workspace { rows, floats, .. }| {
+            match left {
+                Left::Patches(patches) => {
+                    dispatch!(self.isa, |s| patches.round(s, range, cuts, rows))
                 }
-                if grid.zero_points.is_some() {
-                    rows.find_sums(segments);
+                Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
+                    dispatch!(self.isa, |_s| rows.copy(matrix, range, cuts));
                 }
-            });
-            dispatch!(self.isa, |s| sweep(
-                s,
-                &IntegerProduct { rows, packed, grid, block },
-                range.len(),
-                panels
-            ));
+                Left::Matrix(Lhs { operand, rounding }) => {
+                    let floats = FloatRows::of(self.isa, operand, range, self.depth, floats);
+                    round(self.isa, rows, floats, *rounding, cuts);
+                }
+            }
+            if grid.zero_points.is_some() {
+                dispatch!(self.isa, |_s| rows.find_sums(cuts));
+            }
+            let product = IntegerProduct::new(rows, packed, grid, block);
+            dispatch!(self.isa, |s| sweep(s, &product, rows.starts.len(), panels));
         });
     }
 
-    pub fn in_float(&self, lhs: &Lhs<&[i8], &[f32]>, columns: &Columns<'_>) {
-        let (isa, depth, whole) = (self.isa, self.depth, Axis::shared(self.depth));
-        self.each_block(|range, panels, block, Workspace { rows, floats, slab, .. }| {
-            let left = if lhs.rounding == Rounding::None {
-                FloatRows::of(isa, &lhs.operand, range, depth, floats)
-            } else {
-                let segments = Segment::list(segments(whole, whole));
-                float::copy_rows(isa, &lhs.operand, range, depth, floats);
-                for row in floats.chunks_mut(depth) {
-                    rows.reset(1, &segments);
-                    dispatch!(isa, |s| rows.add_floats(
-                        s,
-                        FloatRows::dense(row, depth),
-                        lhs.rounding,
-                        &segments
-                    ));
-                    rows.values(row, &segments);
-                }
-                FloatRows::dense(floats, depth)
-            };
-            dispatch!(isa, |s| float::multiply(s, isa, left, columns, panels, &block, slab));
-        });
+    fn rows_in_budget(&self) -> usize {
+        (ROW_BUDGET / self.depth).clamp(6, 192)
     }
+
+    pub fn in_float(&self, lhs: &Lhs<&[i8], &[f32]>, columns: &Columns<'_>) {
+        let (isa, depth) = (self.isa, self.depth);
+        self.each_block(
+            self.rows_in_budget(),
+            |range, panels, block, Workspace { rows, floats, slab, .. }| {
+                let left = if lhs.rounding == Rounding::None {
+                    FloatRows::of(isa, &lhs.operand, range, depth, floats)
+                } else {
+                    let cuts = Cuts::new(std::iter::once(0..depth), depth);
+                    float::copy_rows(isa, &lhs.operand, range, depth, floats);
+                    for row in floats.chunks_mut(depth) {
+                        round(isa, rows, FloatRows::dense(row, depth), lhs.rounding, &cuts);
+                        rows.values(row);
+                    }
+                    FloatRows::dense(floats, depth)
+                };
+                dispatch!(isa, |s| float::multiply(s, isa, left, columns, panels, &block, slab));
+            },
+        );
+    }
+}
+
+fn round(isa: Isa, rows: &mut Rows, floats: FloatRows<'_>, rounding: Rounding, cuts: &Cuts) {
+    dispatch!(isa, |s| rows.round(s, floats, rounding, cuts));
 }

@@ -6,6 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{LANES, Simd};
+use crate::output::Dest;
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -24,11 +25,20 @@ macro_rules! halves {
     )*};
 }
 
+/// A mask of the first `count` lanes.
+#[inline(always)]
+fn first_lanes(count: usize) -> I {
+    cast(std::array::from_fn::<_, LANES, _>(|lane| {
+        -i32::from((lane as i32) < count.min(LANES) as i32)
+    }))
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
-    // Of 16 registers, the sums take 12 with VNNI. Without it, the widened inputs need 4 of those.
+    // Of 16 registers, the sums take 12 with VNNI. Without it, the weights need 4 of those.
     const TILE: (usize, usize) = (if VNNI { 6 } else { 4 }, 1);
+    const HAS_EXCESS: bool = !VNNI;
 
     #[inline]
     fn new() -> Option<Self> {
@@ -75,17 +85,15 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn max_u(a: I, b: I) -> I = _mm256_max_epu32(a, b);
         fn shift_left(a: I, bits: I) -> I = _mm256_sllv_epi32(a, bits);
         fn shift_right(a: I, bits: I) -> I = _mm256_srav_epi32(a, bits);
-        fn dot(sum: I, unsigned: I, signed: I) -> I = if VNNI {
+        fn raw_dot(sum: I, unsigned: I, signed: I) -> I = if VNNI {
             _mm256_dpbusd_avx_epi32(sum, unsigned, signed)
         } else {
-            // `vpmaddubsw` would saturate at 16 bits, so even and odd bytes are widened first.
-            let even = _mm256_madd_epi16(
-                _mm256_and_si256(unsigned, _mm256_set1_epi16(0xff)),
-                _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(signed)),
-            );
-            let odd =
-                _mm256_madd_epi16(_mm256_srli_epi16::<8>(unsigned), _mm256_srai_epi16::<8>(signed));
-            _mm256_add_epi32(_mm256_add_epi32(sum, even), odd)
+            // Unsigned bytes would saturate `vpmaddubsw`. So the weights lose their sign, and the
+            // bytes, less 128, are complemented where it was negative: a pair's sum then fits.
+            let negative = _mm256_cmpgt_epi8(_mm256_setzero_si256(), signed);
+            let flips = _mm256_xor_si256(negative, _mm256_set1_epi8(i8::MIN));
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(signed), _mm256_xor_si256(unsigned, flips));
+            _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         };
     }
 
@@ -126,6 +134,39 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(high)),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn load_short(self, values: &[f32]) -> F {
+        let ([low, high], start) = (first_lanes(values.len()), values.as_ptr());
+        // SAFETY: the masks stop at the slice's end.
+        unsafe { [_mm256_maskload_ps(start, low), _mm256_maskload_ps(start.wrapping_add(8), high)] }
+    }
+
+    #[inline(always)]
+    fn store_short(self, mut dest: Dest<'_, f32>, a: F) {
+        let ([low, high], start) = (first_lanes(dest.len()), dest.as_mut_ptr());
+        // SAFETY: the masks stop at the destination's end.
+        unsafe {
+            _mm256_maskstore_ps(start, low, a[0]);
+            _mm256_maskstore_ps(start.wrapping_add(8), high, a[1]);
+        }
+    }
+
+    #[inline(always)]
+    fn saturate(self, a: [I; 4]) -> [u8; 4 * LANES] {
+        let mut halves = self.splat_i(0);
+        for (half, [a, b]) in halves.iter_mut().zip([[a[0], a[1]], [a[2], a[3]]]) {
+            // SAFETY: `self` proves that the CPU has AVX2.
+            *half = unsafe {
+                let bytes = _mm256_packus_epi16(
+                    _mm256_packs_epi32(a[0], a[1]),
+                    _mm256_packs_epi32(b[0], b[1]),
+                );
+                _mm256_permutevar8x32_epi32(bytes, cast([0, 4, 1, 5, 2, 6, 3, 7]))
+            };
+        }
+        cast(halves)
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! AVX-512 with VNNI: a vector is one register.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -80,10 +81,29 @@ impl Simd for Avx512 {
         fn max_u(a: __m512i, b: __m512i) -> __m512i = _mm512_max_epu32(a, b);
         fn shift_left(a: __m512i, bits: __m512i) -> __m512i = _mm512_sllv_epi32(a, bits);
         fn shift_right(a: __m512i, bits: __m512i) -> __m512i = _mm512_srav_epi32(a, bits);
-        fn dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i =
+        fn raw_dot(sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i =
             _mm512_dpbusd_epi32(sum, unsigned, signed);
         fn widen(bytes: [i8; LANES]) -> __m512i = _mm512_cvtepi8_epi32(cast(bytes));
         fn narrow(a: __m512i) -> [i8; LANES] = cast(_mm512_cvtepi32_epi8(a));
+        fn saturate(a: [__m512i; 4]) -> [u8; 4 * LANES] = {
+            // Packing works within 128-bit quarters, which the permutation undoes.
+            let bytes = _mm512_packus_epi16(_mm512_packs_epi32(a[0], a[1]), _mm512_packs_epi32(a[2], a[3]));
+            let order = cast([0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+            cast(_mm512_permutexvar_epi32(order, bytes))
+        };
+    }
+
+    #[inline(always)]
+    fn in_order(self, a: __m512) -> __m512 {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn through_assembly(mut a: __m512) -> __m512 {
+            // SAFETY: there is no instruction.
+            unsafe { asm!("/* {} */", inout(zmm_reg) a, options(nomem, nostack, preserves_flags)) };
+            a
+        }
+        // SAFETY: `self` proves that the CPU has AVX-512.
+        unsafe { through_assembly(a) }
     }
 
     #[inline(always)]

@@ -4,26 +4,30 @@ use std::f32::consts::LOG2_E;
 
 use bytemuck::cast;
 
-use super::Simd;
+use super::{Function, Several, Simd};
 
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::F, coefficients: [f32; N]) -> S::F {
-    let mut sum = s.splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = s.mul_add(sum, x, s.splat(coefficients[power]));
+fn polynomial<S: Simd, const N: usize, const TERMS: usize>(
+    s: Several<S, N>,
+    x: [S::F; N],
+    coefficients: [f32; TERMS],
+) -> [S::F; N] {
+    let mut sum = s.splat(coefficients[TERMS - 1]);
+    for power in (0..TERMS - 1).rev() {
+        sum = s.in_order(s.mul_add(sum, x, s.splat(coefficients[power])));
     }
     sum
 }
 
 /// 2^n for n in -126..=127, and 0 for -127.
 #[inline(always)]
-fn power_of_two<S: Simd>(s: S, n: S::I) -> S::F {
+fn power_of_two<S: Simd, const N: usize>(s: Several<S, N>, n: [S::I; N]) -> [S::F; N] {
     cast(s.shift_left(s.add_i(n, s.splat_i(127)), s.splat_i(23)))
 }
 
 /// 2^x for x <= 0, to a relative error of 2e-7. Results too small to be normal are 0.
 #[inline(always)]
-pub fn decay<S: Simd>(s: S, x: S::F) -> S::F {
+pub fn decay<S: Simd, const N: usize>(s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
     let x = s.max(s.splat(-127.0), x);
     let whole = s.round(x);
     let fraction = s.sub(x, s.to_float(whole));
@@ -33,7 +37,7 @@ pub fn decay<S: Simd>(s: S, x: S::F) -> S::F {
 
 /// e^x, to 2 ULP.
 #[inline(always)]
-pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
+fn exp<S: Simd, const N: usize>(s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
     // ln 2 in two parts, of which the first has few enough bits for exact products.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
@@ -50,14 +54,14 @@ pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
 }
 
 #[inline(always)]
-pub fn sigmoid<S: Simd>(s: S, x: S::F) -> S::F {
+fn sigmoid<S: Simd, const N: usize>(s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
     let one = s.splat(1.0);
     s.div(one, s.add(one, exp(s, s.sub(s.splat(0.0), x))))
 }
 
 /// tanh, to 4 ULP.
 #[inline(always)]
-pub fn tanh<S: Simd>(s: S, x: S::F) -> S::F {
+fn tanh<S: Simd, const N: usize>(s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
     const NEAR: f32 = 0.4;
     let (size, one) = (s.abs(x), s.splat(1.0));
     let series = [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
@@ -74,7 +78,7 @@ pub fn tanh<S: Simd>(s: S, x: S::F) -> S::F {
 
 /// The exact (erf) GELU, as `max(x, 0) - |x| * P(Z > |x|)`, to 1e-7 and one rounding.
 #[inline(always)]
-pub fn gelu<S: Simd>(s: S, x: S::F) -> S::F {
+fn gelu<S: Simd, const N: usize>(s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
     let size = s.min(s.abs(x), s.splat(11.0));
     let log2_tail = [
         -1.0,
@@ -88,5 +92,26 @@ pub fn gelu<S: Simd>(s: S, x: S::F) -> S::F {
         -2.334_919e-6,
     ];
     let tail = decay(s, polynomial(s, size, log2_tail));
-    s.sub(s.max(s.splat(0.0), x), s.mul(size, tail))
+    s.mul_add(s.sub(s.splat(0.0), size), tail, s.max(s.splat(0.0), x))
+}
+
+macro_rules! functions {
+    ($($name:ident = $function:ident;)*) => {$(
+        #[derive(Clone, Copy)]
+        pub struct $name;
+
+        impl Function for $name {
+            #[inline(always)]
+            fn at<S: Simd, const N: usize>(self, s: Several<S, N>, x: [S::F; N]) -> [S::F; N] {
+                $function(s, x)
+            }
+        }
+    )*};
+}
+
+functions! {
+    Exp = exp;
+    Gelu = gelu;
+    Sigmoid = sigmoid;
+    Tanh = tanh;
 }

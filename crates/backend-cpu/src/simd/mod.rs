@@ -8,12 +8,14 @@ pub mod math;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 mod portable;
+mod several;
 #[cfg(test)]
 mod tests;
 
 use bytemuck::{Pod, cast};
 
 pub use portable::Portable;
+pub use several::{Function, Several};
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -40,6 +42,13 @@ macro_rules! vectors {
 }
 pub(crate) use vectors;
 
+/// A level of the data cache.
+#[derive(Clone, Copy)]
+pub enum Cache {
+    First,
+    Second,
+}
+
 /// An instruction set. A value of the type is the proof that the CPU has it.
 pub trait Simd: Copy {
     /// 16 f32.
@@ -48,8 +57,8 @@ pub trait Simd: Copy {
     type I: Pod;
     /// The rows and the 16-column panels of the matmul tile that fills the registers.
     const TILE: (usize, usize);
-    /// What `dot` takes from each unsigned byte, where the hardware multiplies only signed ones.
-    const DOT_OFFSET: i32 = 0;
+    /// Whether [`raw_dot`](Self::raw_dot) has an excess. All that do on one CPU have the same.
+    const HAS_EXCESS: bool = false;
 
     fn new() -> Option<Self>;
     /// Calls `work` in a function that is compiled for this instruction set.
@@ -84,23 +93,33 @@ pub trait Simd: Copy {
     fn shift_left(self, a: Self::I, bits: Self::I) -> Self::I;
     /// An arithmetic shift.
     fn shift_right(self, a: Self::I, bits: Self::I) -> Self::I;
-    /// `sum` plus, in each lane, the exact dot product of 4 unsigned bytes, each less
-    /// `DOT_OFFSET`, and 4 signed ones.
-    fn dot(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
+    /// As [`dot`](Self::dot), perhaps with an excess that depends on `signed` alone.
+    fn raw_dot(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
     fn widen(self, bytes: [i8; LANES]) -> Self::I;
     /// The low byte of each lane.
     fn narrow(self, a: Self::I) -> [i8; LANES];
+    /// The lanes of four vectors as unsigned bytes, held to `0..=255`.
+    fn saturate(self, vectors: [Self::I; 4]) -> [u8; 4 * LANES];
 
     /// Asks for the cache line at `address`, which need not be valid.
     #[inline(always)]
-    fn prefetch(self, _address: *const u8) {
+    fn prefetch(self, _cache: Cache, _address: *const u8) {
         // SAFETY: a prefetch never faults.
         #[cfg(target_arch = "x86_64")]
         #[allow(unsafe_code)]
         unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+            use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+            match _cache {
+                Cache::First => _mm_prefetch::<_MM_HINT_T0>(_address.cast()),
+                Cache::Second => _mm_prefetch::<_MM_HINT_T1>(_address.cast()),
+            }
         }
+    }
+
+    /// `a`. Calls stay in their order, where the compiler would gain by changing it and we would not.
+    #[inline(always)]
+    fn in_order(self, a: Self::F) -> Self::F {
+        a
     }
 
     #[inline(always)]
@@ -113,10 +132,11 @@ pub trait Simd: Copy {
         cast([value; LANES])
     }
 
-    /// The unsigned bytes that `dot` counts as 1.
+    /// `sum` plus, in each lane, the exact dot product of 4 unsigned bytes and 4 signed ones.
     #[inline(always)]
-    fn ones(self) -> Self::I {
-        self.splat_i(cast([1 + Self::DOT_OFFSET as u8; 4]))
+    fn dot(self, sum: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
+        let (zero, raw) = (self.splat_i(0), self.raw_dot(sum, unsigned, signed));
+        if Self::HAS_EXCESS { self.sub_i(raw, self.raw_dot(zero, zero, signed)) } else { raw }
     }
 
     #[inline(always)]
@@ -192,7 +212,10 @@ fn has_bit_instructions() -> bool {
 #[inline(always)]
 fn padded<T: Copy + Default>(values: &[T]) -> [T; LANES] {
     let mut lanes = [T::default(); LANES];
-    lanes[..values.len()].copy_from_slice(values);
+    // A plain copy would be a call, around which the caller's vectors leave their registers.
+    for (lane, slot) in lanes.iter_mut().enumerate() {
+        *slot = values.get(lane).copied().unwrap_or_default();
+    }
     lanes
 }
 

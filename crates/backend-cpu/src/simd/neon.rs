@@ -70,7 +70,8 @@ impl<const DOT: u8> Simd for Neon<DOT> {
     type I = I;
     // Of 32 registers, the sums take 24 and the weights 4. Widening needs room for its products.
     const TILE: (usize, usize) = (if DOT == PLAIN { 5 } else { 6 }, 1);
-    const DOT_OFFSET: i32 = if DOT == I8MM { 0 } else { 128 };
+    // Without i8mm both sides are signed, so each unsigned byte counts as 128 less.
+    const HAS_EXCESS: bool = DOT != I8MM;
 
     #[inline]
     fn new() -> Option<Self> {
@@ -122,7 +123,7 @@ impl<const DOT: u8> Simd for Neon<DOT> {
         fn max_u(a: I, b: I) -> I = cast(vmaxq_u32(cast(a), cast(b)));
         fn shift_left(a: I, bits: I) -> I = vshlq_s32(a, bits);
         fn shift_right(a: I, bits: I) -> I = vshlq_s32(a, vnegq_s32(bits));
-        fn dot(sum: I, unsigned: I, signed: I) -> I = {
+        fn raw_dot(sum: I, unsigned: I, signed: I) -> I = {
             let centered = veorq_s32(unsigned, cast([i8::MIN; 16]));
             match DOT {
                 I8MM => usdot(sum, unsigned, signed),
@@ -164,6 +165,15 @@ impl<const DOT: u8> Simd for Neon<DOT> {
                 vmovl_high_s16(high),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn saturate(self, vectors: [I; 4]) -> [u8; 4 * LANES] {
+        // SAFETY: `self` proves that the CPU has NEON.
+        cast(vectors.map(|a| unsafe {
+            let low = vqmovn_high_s32(vqmovn_s32(a[0]), a[1]);
+            vqmovun_high_s16(vqmovun_s16(low), vqmovn_high_s32(vqmovn_s32(a[2]), a[3]))
+        }))
     }
 
     #[inline(always)]

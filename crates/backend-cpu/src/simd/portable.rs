@@ -61,12 +61,17 @@ impl Simd for Portable {
         fn max_u(a: I, b: I) -> I = a.cast_unsigned().max(b.cast_unsigned()).cast_signed();
         fn shift_left(a: I, bits: I) -> I = a.wrapping_shl(bits.cast_unsigned());
         fn shift_right(a: I, bits: I) -> I = a.wrapping_shr(bits.cast_unsigned());
-        fn dot(sum: I, unsigned: I, signed: I) -> I = {
+        fn raw_dot(sum: I, unsigned: I, signed: I) -> I = {
             let term = |shift: i32| ((unsigned << shift) as u32 >> 24) as i32 * (signed << shift >> 24);
             sum.wrapping_add(term(0) + term(8) + term(16) + term(24))
         };
         fn widen(bytes: [i8; LANES]) -> I = bytes.into();
         fn narrow(a: I) -> [i8; LANES] = a as i8;
+    }
+
+    #[inline]
+    fn saturate(self, vectors: [I; 4]) -> [u8; 4 * LANES] {
+        std::array::from_fn(|lane| vectors.as_flattened()[lane].clamp(0, 255) as u8)
     }
 
     #[inline]

@@ -16,7 +16,6 @@ fn results<S: Simd>(s: S, a: Bits, b: Bits) -> Vec<(&'static str, Bits)> {
         cast(cast::<_, [f32; LANES]>(it).map(|it| if it.is_nan() { f32::NAN } else { it }))
     };
     let (shift, halves) = (s.and(j, s.splat_i(31)), cast(a.map(|it| (it >> 12) as f32 / 2.0)));
-    let offset_part = s.mul_i(s.dot(s.splat_i(0), s.ones(), j), s.splat_i(S::DOT_OFFSET));
     let [low, high] = s.interleave(x, y);
     vec![
         ("add", number(s.add(x, y))),
@@ -39,8 +38,9 @@ fn results<S: Simd>(s: S, a: Bits, b: Bits) -> Vec<(&'static str, Bits)> {
         ("max_u", cast(s.max_u(i, j))),
         ("shift_left", cast(s.shift_left(i, shift))),
         ("shift_right", cast(s.shift_right(i, shift))),
-        ("dot", cast(s.dot(offset_part, i, j))),
+        ("dot", cast(s.dot(shift, i, j))),
         ("narrow", s.narrow(i).map(i32::from)),
+        ("saturate", cast(s.saturate([i, s.shift_right(i, s.splat_i(22)), j, shift]))),
         ("widen", cast(s.widen(a.map(|it| it as i8)))),
     ]
 }

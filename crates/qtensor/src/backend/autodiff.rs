@@ -22,6 +22,14 @@ impl<B: QBackend, C: CheckpointStrategy> QBackend for Autodiff<B, C> {
         B::unwrap(tensor.primitive)
     }
 
+    fn map_value(
+        mut tensor: FloatTensor<Self>,
+        change: impl FnOnce(Float<B::Kernels>) -> Float<B::Kernels>,
+    ) -> FloatTensor<Self> {
+        tensor.primitive = B::map_value(tensor.primitive, change);
+        tensor
+    }
+
     fn in_place_of(value: Float<B::Kernels>, original: FloatTensor<Self>) -> FloatTensor<Self> {
         StraightThrough.prepare::<C>([original.node]).compute_bound().stateless(B::wrap(value))
     }

@@ -68,10 +68,12 @@ macro_rules! creations {
 }
 
 /// With a negative step, burn takes a slice's range from its end.
-fn span(slice: &Slice, len: usize) -> Span {
-    let range = slice.to_range(len);
-    let first = if slice.step > 0 { range.start } else { range.end.saturating_sub(1) };
-    Span { first, len: slice.output_size(len), step: slice.step }
+fn spans(slices: &[Slice], shape: &[usize]) -> impl Iterator<Item = Span> {
+    slices.iter().zip(shape).map(|(slice, &len)| {
+        let range = slice.to_range(len);
+        let first = if slice.step > 0 { range.start } else { range.end.saturating_sub(1) };
+        Span { first, len: slice.output_size(len), step: slice.step }
+    })
 }
 
 #[deny(clippy::missing_trait_methods)]
@@ -217,17 +219,18 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
 
     fn float_slice(tensor: Float<K>, slices: &[Slice]) -> Float<K> {
         tensor.moved(
-            |it| {
-                it.sliced(
-                    slices
-                        .iter()
-                        .zip(it.shape().iter())
-                        .map(|(slice, &len)| span(slice, len))
-                        .enumerate(),
-                )
-            },
+            |it| it.sliced(spans(slices, &it.shape()).enumerate()),
             |it| K::Inner::float_slice(it, slices),
         )
+    }
+
+    fn float_slice_assign(tensor: Float<K>, slices: &[Slice], value: Float<K>) -> Float<K> {
+        let (mut tensor, value) = (tensor.dense(), value.dense());
+        let spans = Vec::from_iter(spans(slices, &tensor.shape()));
+        Float::Dense(match K::overwrite(&mut tensor, &spans, &value) {
+            Some(()) => tensor,
+            None => K::Inner::float_slice_assign(tensor, slices, value),
+        })
     }
 
     fn float_repeat_dim(tensor: Float<K>, dim: usize, times: usize) -> Float<K> {
@@ -252,10 +255,7 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         let parts: Option<Vec<_>> = tensors.iter().map(Float::quantized).collect();
         match parts.and_then(|parts| Quantized::joined(&parts, dim)) {
             Some(joined) => joined.into(),
-            None => Float::Dense(K::Inner::float_cat(
-                tensors.into_iter().map(Float::dense).collect(),
-                dim,
-            )),
+            None => Float::Dense(K::cat(tensors.into_iter().map(Float::dense).collect(), dim)),
         }
     }
 
@@ -283,7 +283,6 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         float_scatter_nd(data: F, indices: I, values: F, reduction: IndexingUpdateOp) -> F;
         float_gather_nd(data: F, indices: I) -> F;
         float_select_add(tensor: F, dim: usize, indices: I, value: F) -> F;
-        float_slice_assign(tensor: F, slices: (&[Slice]), value: F) -> F;
         float_mask_where(tensor: F, mask: M, value: F) -> F;
         float_sum(tensor: F) -> F;
         float_sum_dim(tensor: F, dim: usize) -> F;

@@ -45,6 +45,16 @@ pub trait QBackend: Backend {
     #[doc(hidden)]
     fn unwrap(tensor: FloatTensor<Self>) -> Float<Self::Kernels>;
 
+    /// The same values in another form, and in the same place in any graph of gradients.
+    #[doc(hidden)]
+    #[inline]
+    fn map_value(
+        tensor: FloatTensor<Self>,
+        change: impl FnOnce(Float<Self::Kernels>) -> Float<Self::Kernels>,
+    ) -> FloatTensor<Self> {
+        Self::wrap(change(Self::unwrap(tensor)))
+    }
+
     /// `value`, whose gradient goes to `original` on a backend that has gradients.
     #[doc(hidden)]
     fn in_place_of(value: Float<Self::Kernels>, _original: FloatTensor<Self>) -> FloatTensor<Self> {

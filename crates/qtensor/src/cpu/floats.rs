@@ -4,19 +4,13 @@
 use burn_backend::tensor::FloatTensor;
 use burn_backend::{DType, Shape, TensorMetadata};
 use qtensor_backend_cpu::{self as cpu, Isa, Values};
-use qtensor_core::{Binary, Dims, Expr, Layout, Operand, Unary, View};
+use qtensor_core::{Dims, Layout, Part, Span, View, Window};
 
 use super::host::Host;
-use crate::kernels::{Attention, ChannelAffine, Fused, Term};
+use crate::kernels::{Attention, ChannelAffine, Fused};
 use crate::quantized::broadcast;
 
-/// From this many values on, plain arithmetic gains from our threads, and keeps each row in the
-/// cache of the core that made it.
-const LEAST_SHARED: usize = 16_384;
-/// From this many values on, a vectorized function pays for the call.
-const LEAST_VECTORIZED: usize = 128;
-
-fn is_ours(tensor: &impl TensorMetadata) -> bool {
+pub(super) fn is_ours(tensor: &impl TensorMetadata) -> bool {
     tensor.dtype() == DType::F32 && tensor.shape().num_elements() > 0
 }
 
@@ -58,7 +52,7 @@ impl<B: Host> std::ops::Deref for Ordered<B> {
 }
 
 /// The order in which the axes of a layout lie in memory.
-fn memory_order(layout: &Layout) -> Dims {
+pub(super) fn memory_order(layout: &Layout) -> Dims {
     let mut order: Dims = (0..layout.rank()).collect();
     if !layout.is_dense() {
         order.sort_by_key(|&axis| {
@@ -69,7 +63,11 @@ fn memory_order(layout: &Layout) -> Dims {
 }
 
 /// The tensor of this shape whose values lie in memory with its axes in the given order.
-fn from_order<B: Host>(values: Values<f32>, shape: &[usize], order: &[usize]) -> FloatTensor<B> {
+pub(super) fn from_order<B: Host>(
+    values: Values<f32>,
+    shape: &[usize],
+    order: &[usize],
+) -> FloatTensor<B> {
     let stored = B::tensor(values, order.iter().map(|&axis| shape[axis]).collect());
     if order.is_sorted() {
         return stored;
@@ -86,49 +84,38 @@ pub(super) fn row_major_copy<B: Host>(tensor: &FloatTensor<B>) -> Option<Values<
     }
 }
 
-#[inline]
-pub(super) fn elementwise<B: Host>(expr: Expr<Term<&FloatTensor<B>>>) -> Option<FloatTensor<B>> {
-    let least = match expr {
-        Expr::Unary(Unary::Cube | Unary::Exp | Unary::Gelu | Unary::Sigmoid | Unary::Tanh, _) => {
-            LEAST_VECTORIZED
-        }
-        Expr::Unary(Unary::Relu | Unary::Square, _)
-        | Expr::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, ..) => LEAST_SHARED,
-        _ => return None,
-    };
-    let &Term::Tensor(first) = expr.operands().next()? else { return None };
-    let shape = first.shape();
-    if shape.num_elements() < least { None } else { large_elementwise::<B>(expr, first, &shape) }
+/// burn-flex copies the whole tensor for each write, which makes a cache of keys cost its size.
+pub(super) fn overwrite<B: Host>(
+    tensor: &mut FloatTensor<B>,
+    spans: &[Span],
+    value: &FloatTensor<B>,
+) -> Option<()> {
+    let layout = (is_ours(tensor) && is_ours(value)).then(|| B::view(tensor).layout)?;
+    let mut spans = spans.iter().enumerate();
+    let target = spans
+        .try_fold(Some(layout).filter(Layout::is_dense)?, |layout, (axis, &span)| {
+            layout.sliced(axis, span).filter(|_| span.step > 0)
+        })?;
+    let source = Some(B::view(value)).filter(|it| it.layout.shape() == target.shape())?;
+    cpu::overwrite(B::own_slots(tensor)?, &Part { source: source.map(B::slots), target });
+    Some(())
 }
 
-fn large_elementwise<B: Host>(
-    expr: Expr<Term<&FloatTensor<B>>>,
-    first: &FloatTensor<B>,
-    shape: &Shape,
-) -> Option<FloatTensor<B>> {
-    let fits = |term: &Term<&FloatTensor<B>>| match term {
-        Term::Tensor(tensor) => is_ours(*tensor) && broadcast(shape, &tensor.shape()) == *shape,
-        Term::Scalar(_) => true,
-    };
-    if !expr.operands().all(fits) || Isa::current() == Isa::Portable {
+/// `parts`, one after another along `axis`, if the inner backend would first copy one of them.
+pub(super) fn cat<B: Host>(parts: &[FloatTensor<B>], axis: usize) -> Option<FloatTensor<B>> {
+    if parts.iter().all(|part| B::vectorizes(part, None)) || !parts.iter().all(is_ours) {
         return None;
     }
-    let order = memory_order(&B::view(first).layout);
-    let mut views = expr.map(|term| match term {
-        Term::Tensor(tensor) => {
-            let View { buffer, layout } = B::view(tensor);
-            Operand::<(), _>::Float(View { buffer, layout: layout.permuted(&order) })
-        }
-        Term::Scalar(value) => Operand::Scalar(value),
+    let views = Vec::from_iter(parts.iter().map(B::view));
+    let mut shape = parts[0].shape();
+    shape[axis] = views.iter().map(|view| view.layout.axes[axis].len).sum();
+    let (whole, mut end) = (Layout::contiguous(&shape), 0);
+    let parts = views.iter().map(|view| {
+        let span = Span::run(end, view.layout.axes[axis].len);
+        end += span.len;
+        Some(Part { source: view.map(B::slots), target: whole.sliced(axis, span)? })
     });
-    let mut merged = Layout::shared(&order.iter().map(|&axis| shape[axis]).collect::<Dims>());
-    views.align(&mut merged);
-    // The driver is fast on long rows that are dense or constant.
-    let is_plain = |operand: &Operand<(), _>| !matches!(operand, Operand::Float(View { layout, .. }) if !layout.inner().is_dense() && !layout.inner().is_shared());
-    (merged.inner().len >= LEAST_VECTORIZED && views.operands().all(is_plain)).then(|| {
-        let operands = views.as_ref().map(|operand| operand.map(|()| &[][..], B::slots));
-        from_order::<B>(cpu::evaluate(operands, &merged.shape()), shape, &order)
-    })
+    Some(B::tensor(cpu::assemble(whole.len(), &parts.collect::<Option<Vec<_>>>()?), shape))
 }
 
 /// Many small products are where the inner backend loses time.
@@ -136,6 +123,9 @@ pub(super) fn matmul<B: Host>(
     lhs: &FloatTensor<B>,
     rhs: &FloatTensor<B>,
 ) -> Option<FloatTensor<B>> {
+    if rhs.rank() < 3 {
+        return None;
+    }
     let (lhs_shape, rhs_shape) = (lhs.shape(), rhs.shape());
     let ((lhs_batch, &[rows, depth]), (rhs_batch, &[_, columns])) =
         (lhs_shape.split_last_chunk()?, rhs_shape.split_last_chunk()?);
@@ -172,21 +162,19 @@ pub(super) fn layer_norm<B: Host>(
     })
 }
 
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+pub(super) const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 /// Int8 convolutions leave the channels last in memory, which the inner backend would first undo.
-pub(super) fn max_pool<B: Host>(x: &FloatTensor<B>, window: cpu::Window) -> Option<FloatTensor<B>> {
+pub(super) fn max_pool<B: Host>(x: &FloatTensor<B>, window: Window) -> Option<FloatTensor<B>> {
     let layout = is_ours(x).then(|| B::view(x).layout)?;
     let [images, channels, height, width] = x.shape().dims();
     let [rows, columns] = window.result([height, width])?;
-    (!layout.is_dense() && layout.permuted(&CHANNELS_LAST).is_dense()).then(|| {
-        let values = cpu::max_pool(
-            &Ordered::<B>::new(x, Some(&CHANNELS_LAST)),
-            [height, width, channels],
-            window,
-        );
-        from_order::<B>(values, &[images, channels, rows, columns], &CHANNELS_LAST)
-    })
+    if layout.is_dense() || !layout.permuted(&CHANNELS_LAST).is_dense() {
+        return None;
+    }
+    let values = Ordered::<B>::new(x, Some(&CHANNELS_LAST));
+    let values = cpu::max_pool(&values, [height, width, channels], window)?;
+    Some(from_order::<B>(values, &[images, channels, rows, columns], &CHANNELS_LAST))
 }
 
 pub(super) struct FusedKernels;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
-use burn_backend::{Backend, Bytes, DType, Shape, TensorData};
+use burn_backend::{Backend, Bytes, DType, Shape, TensorData, TensorMetadata};
 use burn_flex::Flex;
 use qtensor_backend_cpu::Values;
 use qtensor_core::{Layout, View};
@@ -21,6 +21,21 @@ pub trait Host: Backend {
 
     /// All the slots of `memory`.
     fn slots(memory: &Self::Memory) -> &[f32];
+
+    /// All the slots of an f32 tensor, if nothing else shares them.
+    fn own_slots(_tensor: &mut FloatTensor<Self>) -> Option<&mut [f32]> {
+        None
+    }
+
+    /// Whether `Self` has a fast loop for element-wise work on one or two float tensors, as they lie.
+    fn vectorizes(_first: &FloatTensor<Self>, _second: Option<&FloatTensor<Self>>) -> bool {
+        true
+    }
+
+    /// The number of values in a float tensor.
+    fn len(tensor: &FloatTensor<Self>) -> usize {
+        tensor.shape().num_elements()
+    }
 
     /// The values of a bool tensor.
     fn flags(tensor: BoolTensor<Self>) -> TensorData {
@@ -54,6 +69,28 @@ impl Host for Flex {
             burn_flex::Layout::contiguous(shape),
             DType::F32,
         )
+    }
+
+    fn own_slots(tensor: &mut FloatTensor<Self>) -> Option<&mut [f32]> {
+        tensor.try_storage_mut()
+    }
+
+    /// Both must be row-major, and the second the same size, one row, or one value for each row.
+    #[inline]
+    fn vectorizes(first: &FloatTensor<Self>, second: Option<&FloatTensor<Self>>) -> bool {
+        let suits = |second: &FloatTensor<Self>| {
+            let (ours, theirs) = (first.layout().shape(), second.layout().shape());
+            let same = ours.iter().zip(theirs.iter()).take_while(|(x, y)| x == y).count();
+            let is_one_row =
+                || ours.last() == theirs.last() && theirs.last() == Some(&Self::len(second));
+            second.is_contiguous() && (theirs[same..].iter().all(|&len| len == 1) || is_one_row())
+        };
+        first.is_contiguous() && second.is_none_or(suits)
+    }
+
+    #[inline]
+    fn len(tensor: &FloatTensor<Self>) -> usize {
+        tensor.layout().shape().iter().product()
     }
 
     fn slots(memory: &Arc<Bytes>) -> &[f32] {

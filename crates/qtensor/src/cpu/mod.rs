@@ -1,5 +1,6 @@
 //! The CPU backends: the SIMD kernels, joined to a backend that keeps its tensors in host memory.
 
+mod elementwise;
 mod floats;
 mod host;
 mod lend;
@@ -8,10 +9,11 @@ mod storage;
 use std::marker::PhantomData;
 
 use burn_backend::tensor::{BoolTensor, FloatTensor};
-use burn_backend::{BoolDType, ExecutionError, Shape, TensorData};
+use burn_backend::{BoolDType, ExecutionError, Shape, TensorData, TensorMetadata};
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
-use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Operand, Ranges, View};
+use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Params, Ranges, Span, View, Window};
 
+use self::floats::CHANNELS_LAST;
 use self::host::Host;
 use self::storage::{Floats, Plain};
 use crate::kernels::{Fused, Input, Kernels, Storage, Stored, Term};
@@ -33,7 +35,6 @@ impl<B: Host> Kernels for CpuKernels<B> {
     type Bytes = Buffer;
     type Floats = Floats<B>;
 
-    const READS_PATCHES: bool = true;
     const FUSED: Option<&'static dyn Fused<B>> = Some(&floats::FusedKernels);
 
     fn name(_: &B::Device) -> String {
@@ -124,23 +125,25 @@ impl<B: Host> Kernels for CpuKernels<B> {
         B::tensor(values, shape)
     }
 
-    fn matmul_patches(
-        patches: Stored<Self>,
-        rhs: Stored<Self>,
+    fn convolve(
+        images: &FloatTensor<B>,
+        params: Option<Params>,
+        window: Window,
+        weights: Stored<Self>,
         bias: Option<Floats<B>>,
     ) -> Option<FloatTensor<B>> {
-        let shape = Shape::new([
-            patches.codes.layout.shape()[..3].iter().product(),
-            rhs.codes.layout.inner().len,
-        ]);
-        let patches = Plain::new(Operand::Int8(patches));
-        let Operand::Int8(patches) = patches.slices() else { return None };
-        let values = cpu::matmul_patches(
-            patches,
-            rhs.map(|it| it, Floats::slice),
+        let (View { buffer, layout }, [count, _, height, width]) =
+            (B::view(images), images.shape().dims());
+        let [rows, columns] = window.result([height, width])?;
+        let values = cpu::convolve(
+            &View { buffer: B::slots(&buffer), layout: layout.permuted(&CHANNELS_LAST) },
+            params,
+            window,
+            weights.map(|it| it, Floats::slice),
             bias.as_ref().map(Floats::slice),
-        );
-        values.map(|values| B::tensor(values, shape))
+        )?;
+        let shape = [count, weights.codes.layout.inner().len, rows, columns];
+        Some(floats::from_order::<B>(values, &shape, &CHANNELS_LAST))
     }
 
     fn matmul_float(lhs: FloatTensor<B>, rhs: FloatTensor<B>) -> FloatTensor<B> {
@@ -154,9 +157,21 @@ impl<B: Host> Kernels for CpuKernels<B> {
         }
     }
 
+    fn cat(parts: Vec<FloatTensor<B>>, axis: usize) -> FloatTensor<B> {
+        floats::cat::<B>(&parts, axis).unwrap_or_else(|| B::float_cat(parts, axis))
+    }
+
+    fn overwrite(
+        tensor: &mut FloatTensor<B>,
+        spans: &[Span],
+        value: &FloatTensor<B>,
+    ) -> Option<()> {
+        floats::overwrite::<B>(tensor, spans, value)
+    }
+
     #[inline]
     fn elementwise(expr: Expr<Term<&FloatTensor<B>>>) -> Option<FloatTensor<B>> {
-        floats::elementwise::<B>(expr)
+        elementwise::evaluate::<B>(expr)
     }
 
     fn max_pool(
@@ -165,7 +180,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
         stride: [usize; 2],
         padding: [usize; 2],
     ) -> Option<FloatTensor<B>> {
-        floats::max_pool::<B>(x, cpu::Window { kernel, stride, padding })
+        floats::max_pool::<B>(x, Window { kernel, stride, padding, dilation: [1, 1] })
     }
 
     fn softmax(tensor: FloatTensor<B>, axis: usize) -> FloatTensor<B> {

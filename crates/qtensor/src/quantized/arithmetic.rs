@@ -6,7 +6,7 @@ use qtensor_core::{Expr, Layout, Operand, Params, Ranges};
 
 use super::{Float, Output, Quantized, uniform};
 use crate::error::OrPanic;
-use crate::kernels::{Dense, Input, Kernels, Term};
+use crate::kernels::{Input, Kernels, Term};
 
 /// An expression that the int8 kernels can compute.
 pub(crate) struct Plan<'a, K: Kernels> {
@@ -55,23 +55,21 @@ impl<'a, K: Kernels> Plan<'a, K> {
 
 impl<K: Kernels> Float<K> {
     /// The result, unless the inner backend is the one to compute it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn computed(expr: Expr<Term<&Self>>) -> Option<Self> {
-        if let Some(plan) = Plan::new(expr) {
-            return Some(plan.compute());
+        if expr.operands().any(|term| matches!(term, Term::Tensor(Self::Quantized(_)))) {
+            return Plan::new(expr).map(Plan::compute);
         }
-        fn dense<K: Kernels>(term: Term<&Float<K>>) -> Option<Term<&Dense<K>>> {
-            match term {
-                Term::Tensor(Float::Dense(tensor)) => Some(Term::Tensor(tensor)),
-                Term::Tensor(Float::Pending(pending)) => Some(Term::Tensor(pending.value())),
-                Term::Tensor(Float::Quantized(_)) => None,
-                Term::Scalar(value) => Some(Term::Scalar(value)),
-            }
-        }
-        let all_dense = expr.operands().all(|&term| dense(term).is_some());
-        all_dense
-            .then(|| K::elementwise(expr.map(|term| dense(term).unwrap_or(Term::Scalar(0.0)))))?
-            .map(Self::Dense)
+        let dense = expr.map(
+            #[inline(always)]
+            |term| match term {
+                Term::Tensor(Self::Dense(tensor)) => Term::Tensor(tensor),
+                Term::Tensor(Self::Pending(pending)) => Term::Tensor(pending.value()),
+                Term::Tensor(Self::Quantized(_)) => unreachable!("it has a plan"),
+                Term::Scalar(value) => Term::Scalar(value),
+            },
+        );
+        K::elementwise(dense).map(Self::Dense)
     }
 }
 

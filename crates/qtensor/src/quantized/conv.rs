@@ -5,7 +5,7 @@
 
 use burn_backend::ops::{ConvOptions, FloatTensorOps, ModuleOps};
 use burn_backend::{FloatDType, Shape, TensorMetadata};
-use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Operand, Part, Ranges, Span, View};
+use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Operand, Part, Ranges, Span, View, Window};
 
 use super::{Activations, Float, Quantized, cast, uniform};
 use crate::Mode;
@@ -23,9 +23,8 @@ struct Geometry {
     /// The channels of one group.
     inputs: usize,
     outputs: usize,
-    kernel: [usize; 2],
+    window: Window,
     result: [usize; 2],
-    options: ConvOptions<2>,
 }
 
 impl Geometry {
@@ -37,30 +36,27 @@ impl Geometry {
             channels == inputs * groups && outputs.is_multiple_of(groups),
             "qtensor: an input of shape {x} does not fit a weight of shape {weight} in {groups} group(s)"
         );
-        let result = std::array::from_fn(|axis| {
-            let padded = [height, width][axis] + 2 * options.padding[axis];
-            let room = padded.checked_sub((kernel[axis].max(1) - 1) * options.dilation[axis] + 1);
-            room.unwrap_or_else(|| {
-                panic!("qtensor: a kernel of {kernel:?} is larger than the padded input {x}")
-            }) / options.stride[axis]
-                + 1
+        let ConvOptions { stride, padding, dilation, .. } = options;
+        let window = Window { kernel, stride, padding, dilation };
+        let result = window.result([height, width]).unwrap_or_else(|| {
+            panic!("qtensor: a kernel of {kernel:?} is larger than the padded input {x}")
         });
-        Self { images, groups, inputs, outputs: outputs / groups, kernel, result, options }
+        Self { images, groups, inputs, outputs: outputs / groups, window, result }
     }
 
     fn depth(&self) -> usize {
-        self.kernel[0] * self.kernel[1] * self.inputs
+        self.window.kernel[0] * self.window.kernel[1] * self.inputs
     }
 
     /// From the padded input: image, group, kernel row, kernel column, channel, row and column.
     fn patches(&self, padded: &Layout) -> Layout {
         let [image, channel, row, column] = [0, 1, 2, 3].map(|axis| padded.axes[axis].stride);
-        let ConvOptions { stride, dilation, .. } = self.options;
+        let Window { stride, dilation, .. } = self.window;
         let axes = [
             (self.images, image, 1),
             (self.groups, channel, self.inputs),
-            (self.kernel[0], row, dilation[0]),
-            (self.kernel[1], column, dilation[1]),
+            (self.window.kernel[0], row, dilation[0]),
+            (self.window.kernel[1], column, dilation[1]),
             (self.inputs, channel, 1),
             (self.result[0], row, stride[0]),
             (self.result[1], column, stride[1]),
@@ -77,28 +73,26 @@ fn in_order(shape: &[usize], order: [usize; 4]) -> Layout {
     Layout::contiguous(&order.map(|axis| shape[axis])).permuted(&inverse)
 }
 
-/// `images` in the given memory order, inside a border of `fill`, or of zeros.
+/// `images` in row-major order, inside a border of `fill`, or of zeros.
 fn padded<K: Kernels, S: Storage<K::Inner>>(
     images: View<S>,
     fill: Option<View<S>>,
     padding: [usize; 2],
-    order: [usize; 4],
     device: &Device<K>,
 ) -> View<S> {
     let mut shape = images.layout.shape();
     let ([top, left], height, width) = (padding, shape[2], shape[3]);
     (shape[2], shape[3]) = (height + 2 * top, width + 2 * left);
-    let layout = in_order(&shape, order);
+    let layout = Layout::contiguous(&shape);
     if images.layout == layout {
         return images;
     }
     let area = |rows: Span, columns: Span| {
         let area = layout.sliced(2, rows).and_then(|it| it.sliced(3, columns));
-        area.expect("a dense axis can be sliced").permuted(&order)
+        area.expect("a dense axis can be sliced")
     };
     let (rows, all_columns) = (Span::run(top, height), Span::run(0, shape[3]));
-    let source = View { layout: images.layout.permuted(&order), ..images };
-    let mut parts = vec![Part { source, target: area(rows, Span::run(left, width)) }];
+    let mut parts = vec![Part { source: images, target: area(rows, Span::run(left, width)) }];
     let borders = [
         (Span::run(0, top), all_columns),
         (Span::run(top + height, top), all_columns),
@@ -180,20 +174,12 @@ impl<K: Kernels> Quantized<K> {
             );
         }
 
-        let in_place = K::READS_PATCHES && groups == 1 && self.activations != Activations::Float;
-        let input = self.prepared(
-            x.clone(),
-            &geometry,
-            if in_place { CHANNELS_LAST } else { CHANNELS_FIRST },
-        );
-        let direct = if in_place {
-            self.on_patches(&input, &matrices, bias.clone(), &geometry)
-        } else {
-            None
-        };
-        let mut y = direct.unwrap_or_else(|| {
-            with_bias(K::Inner::float_reshape(self.on_copies(&input, &matrices, &geometry), shape))
-        });
+        if let Some(y) = self.directly(&x, &matrices, bias.clone(), &geometry) {
+            return cast::<K>(y, dtype);
+        }
+        let input = self.prepared(x.clone(), &geometry);
+        let mut y =
+            with_bias(K::Inner::float_reshape(self.on_copies(&input, &matrices, &geometry), shape));
         if let Activations::Int8InRange { .. } = self.activations {
             // A given range turns NaN into 0, and an image that holds one must still give NaN.
             let zeros = K::evaluate(
@@ -212,8 +198,8 @@ impl<K: Kernels> Quantized<K> {
     }
 
     /// The input, quantized if this weight asks for that, and padded.
-    fn prepared(&self, x: Dense<K>, geometry: &Geometry, order: [usize; 4]) -> Input<K> {
-        let (mut view, padding, device) = (K::view(x), geometry.options.padding, &self.device);
+    fn prepared(&self, x: Dense<K>, geometry: &Geometry) -> Input<K> {
+        let (mut view, padding, device) = (K::view(x), geometry.window.padding, &self.device);
         let shape = view.layout.shape();
         // Values are read in the order that they lie in, and only bytes are transposed.
         let stored = if view.layout.permuted(&CHANNELS_LAST).is_dense() {
@@ -224,7 +210,7 @@ impl<K: Kernels> Quantized<K> {
         let stored_shape = stored.map(|axis| shape[axis]);
         let ranges = match self.activations.params() {
             _ if self.activations == Activations::Float => {
-                return Operand::Float(padded::<K, _>(view, None, padding, order, device));
+                return Operand::Float(padded::<K, _>(view, None, padding, device));
             }
             Some(params) => uniform::<K>(Mode::Affine, params, &stored_shape, device),
             None => Ranges::Fresh(Layout::blocked(
@@ -240,32 +226,24 @@ impl<K: Kernels> Quantized<K> {
             .clone()
             .map(|buffer| View { buffer, layout: by_image(&grid.layout, &[shape[0], 1, 1, 1]) });
         let codes = View { buffer: codes.buffer, layout: in_order(&shape, stored) };
-        Operand::Int8(Int8 { codes: padded::<K, _>(codes, fill, padding, order, device), grid })
+        Operand::Int8(Int8 { codes: padded::<K, _>(codes, fill, padding, device), grid })
     }
 
-    /// The result with its channels last in memory, from a device that reads patches in place.
-    fn on_patches(
+    /// The result, from a device that has a kernel for it.
+    fn directly(
         &self,
-        input: &Input<K>,
+        x: &Dense<K>,
         matrices: &Float<K>,
         bias: Option<Dense<K>>,
         geometry: &Geometry,
     ) -> Option<Dense<K>> {
-        let Operand::Int8(Int8 { codes, grid }) = input else { return None };
-        let Geometry { images, outputs, result: [rows, columns], .. } = *geometry;
-        let layout = geometry.patches(&codes.layout).permuted(&[0, 5, 6, 2, 3, 4]);
-        let grid = Grid { layout: by_image(&grid.layout, &layout.shape()), ..grid.clone() };
-        let patches = Int8 { codes: View { buffer: codes.buffer.clone(), layout }, grid };
-        let weight = matrices.quantized()?.viewed(|layout| Some(layout.matrix(0).swapped(0, 1)))?;
-        let y = K::matmul_patches(
-            patches,
-            weight.data,
-            bias.map(|bias| self.per_column(bias, outputs)),
-        )?;
-        Some(K::Inner::float_permute(
-            K::Inner::float_reshape(y, Shape::new([images, rows, columns, outputs])),
-            &[0, 3, 1, 2],
-        ))
+        if geometry.groups > 1 || self.activations == Activations::Float {
+            return None;
+        }
+        let weights =
+            matrices.quantized()?.viewed(|layout| Some(layout.matrix(0).swapped(0, 1)))?;
+        let bias = bias.map(|bias| self.per_column(bias, geometry.outputs));
+        K::convolve(x, self.activations.params(), geometry.window, weights.data, bias)
     }
 
     /// The weights times copies of the patches, a bounded number at a time.

@@ -163,6 +163,7 @@ impl<K: Kernels> From<Quantized<K>> for Float<K> {
 
 impl<K: Kernels> Float<K> {
     /// The values, expanded if they are still codes.
+    #[inline(always)]
     pub(crate) fn dense(self) -> Dense<K> {
         match self {
             Self::Dense(tensor) => tensor,

@@ -1,6 +1,6 @@
 //! The methods that burn's `Tensor` lacks.
 
-use burn_backend::{DType, TensorData, TensorMetadata};
+use burn_backend::{DType, TensorData, TensorMetadata, TensorPrimitive};
 use burn_core::tensor::Tensor;
 use qtensor_core::{Layout, Params, Ranges};
 
@@ -46,6 +46,9 @@ pub trait QTensorExt<const D: usize>: Sized {
     /// Expands the codes now. burn's `dequantize` gives the same values, but keeps them as codes
     /// until an op needs them. It also computes float ops that were held back to be fused.
     fn to_float(&self) -> Self;
+
+    /// As [`to_float`](Self::to_float), without a clone.
+    fn into_float(self) -> Self;
 
     /// The same tensor, bit for bit, on another backend.
     fn to_backend<B: QBackend>(&self, device: &B::Device) -> Result<Tensor<B, D>>;
@@ -123,12 +126,13 @@ impl<B: QBackend, const D: usize> QTensorExt<D> for Tensor<B, D> {
     }
 
     fn to_float(&self) -> Self {
-        match primitive(self) {
-            codes @ (Float::Quantized(_) | Float::Pending(_)) => {
-                tensor(Float::Dense(codes.dense()))
-            }
-            _ => self.clone().dequantize(),
-        }
+        self.clone().into_float()
+    }
+
+    #[inline]
+    fn into_float(self) -> Self {
+        let computed = B::map_value(self.into_primitive().tensor(), |it| Float::Dense(it.dense()));
+        Self::from_primitive(TensorPrimitive::Float(computed))
     }
 
     fn to_backend<C: QBackend>(&self, device: &C::Device) -> Result<Tensor<C, D>> {
