@@ -128,24 +128,39 @@ impl<S: Simd> Extents<S> {
         Self { low: [s.splat_i(0); LANES], high: [s.splat_i(0); LANES] }
     }
 
-    /// Makes run number `run` the values that `keep` leaves.
+    /// Makes run number `run` these values.
     #[inline(always)]
-    pub fn measure(&mut self, s: S, run: usize, values: &[f32], keep: impl Fn(S::F) -> S::F) {
-        // Two sets of maxima, because each takes longer to finish than to start.
-        let mut low = [s.splat_i(Extent::ZERO.low.cast_signed()); 2];
-        let mut high = [s.splat_i(Extent::ZERO.high); 2];
-        let (pairs, rest) = values.as_chunks::<{ 2 * LANES }>();
-        for pair in pairs {
-            for half in 0..2 {
-                let bits = cast(keep(s.load(&pair[half * LANES..])));
-                (low[half], high[half]) = (s.max_u(low[half], bits), s.max_i(high[half], bits));
-            }
-        }
-        vectors!(rest.len(), |lanes| {
-            let bits = cast(keep(s.load(&rest[lanes()])));
-            (low[0], high[0]) = (s.max_u(low[0], bits), s.max_i(high[0], bits));
-        });
-        (self.low[run], self.high[run]) = (s.max_u(low[0], low[1]), s.max_i(high[0], high[1]));
+    pub fn measure(&mut self, s: S, run: usize, values: &[f32]) {
+        let start = [s.splat_i(Extent::ZERO.low.cast_signed()), s.splat_i(Extent::ZERO.high)];
+        [self.low[run], self.high[run]] = fold(
+            s,
+            values,
+            #[inline(always)]
+            |bits| [bits; 2],
+            start,
+            #[inline(always)]
+            |[low, high], [x, y]| [s.max_u(low, x), s.max_i(high, y)],
+        );
+    }
+
+    /// Makes run number `run` those of these values that are at most `limit` in size.
+    #[inline(always)]
+    pub fn measure_within(&mut self, s: S, run: usize, values: &[f32], limit: f32) {
+        // Each shift wraps the bits around, so that those of one sign up to the limit come out
+        // above all others.
+        let past = !limit.to_bits();
+        let shifts =
+            [s.splat_i((past ^ Extent::ZERO.low).cast_signed()), s.splat_i(past.cast_signed())];
+        let [low, high] = fold(
+            s,
+            values,
+            #[inline(always)]
+            |bits| [s.add_i(bits, shifts[0]), s.add_i(bits, shifts[1])],
+            [shifts[1]; 2],
+            #[inline(always)]
+            |[low, high], [x, y]| [s.max_u(low, x), s.max_u(high, y)],
+        );
+        (self.low[run], self.high[run]) = (s.sub_i(low, shifts[0]), s.sub_i(high, shifts[1]));
     }
 
     /// The lows and the highs.
@@ -153,4 +168,29 @@ impl<S: Simd> Extents<S> {
     pub fn totals(&self, s: S) -> ([u32; LANES], [i32; LANES]) {
         (Reduce::UnsignedMax.each(s, &self.low), Reduce::IntMax.each(s, &self.high))
     }
+}
+
+/// Two maxima over the bits of `values`, and of some zeros.
+#[inline(always)]
+fn fold<S: Simd>(
+    s: S,
+    values: &[f32],
+    keys: impl Fn(S::I) -> [S::I; 2],
+    start: [S::I; 2],
+    larger: impl Fn([S::I; 2], [S::I; 2]) -> [S::I; 2],
+) -> [S::I; 2] {
+    // Several sets of maxima, because each takes longer to finish than to start.
+    let mut sets = [start; 4];
+    let (chunks, rest) = values.as_chunks::<{ 4 * LANES }>();
+    for &chunk in chunks {
+        for (set, bits) in sets.iter_mut().zip(cast::<_, [S::I; 4]>(chunk)) {
+            *set = larger(*set, keys(bits));
+        }
+    }
+    let mut total = start;
+    if !chunks.is_empty() {
+        total = larger(larger(sets[0], sets[1]), larger(sets[2], sets[3]));
+    }
+    vectors!(rest.len(), |lanes| total = larger(total, keys(cast(s.load(&rest[lanes()])))));
+    total
 }

@@ -36,32 +36,41 @@ impl ChannelAffine<'_> {
                     let (values, residual) =
                         (&values[start..][..line], residual.map(|all| &all[start..][..line]));
                     let mut dest = dest.part(start - piece.start..start - piece.start + line);
+                    let (lists, floor) = ([self.center, self.factor, self.shift], s.splat(floor));
                     macro_rules! with {
-                        (|$list:ident, $lanes:ident| $param:expr) => {
+                        ($params:expr, |$param:ident, $lanes:ident| $vector:expr) => {{
+                            let [center, factor, shift] = $params;
                             vectors!(line, |$lanes| {
-                                let mut params = [s.splat(0.0); 3];
-                                for (param, $list) in
-                                    params.iter_mut().zip([self.center, self.factor, self.shift])
-                                {
-                                    *param = $param;
-                                }
+                                let center = {
+                                    let $param = center;
+                                    $vector
+                                };
+                                let factor = {
+                                    let $param = factor;
+                                    $vector
+                                };
+                                let shift = {
+                                    let $param = shift;
+                                    $vector
+                                };
                                 let mut y = s.mul_add(
-                                    s.sub(s.load(&values[$lanes()]), params[0]),
-                                    params[1],
-                                    params[2],
+                                    s.sub(s.load(&values[$lanes()]), center),
+                                    factor,
+                                    shift,
                                 );
                                 if let Some(residual) = residual {
                                     y = s.add(y, s.load(&residual[$lanes()]));
                                 }
-                                s.store(dest.part($lanes()), s.max(s.splat(floor), y));
+                                s.store(dest.part($lanes()), s.max(floor, y));
                             })
-                        };
+                        }};
                     }
                     if self.run == 1 {
-                        with!(|list, lanes| s.load(&list[lanes()]));
+                        with!(lists.map(|list| &list[..line]), |list, lanes| s
+                            .load(&list[lanes()]));
                     } else {
-                        let channel = start / line % channels;
-                        with!(|list, lanes| s.splat(list[channel]));
+                        with!(lists.map(|list| list[start / line % channels]), |value, lanes| s
+                            .splat(value));
                     }
                 });
             })

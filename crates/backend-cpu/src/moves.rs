@@ -115,8 +115,10 @@ unsafe fn write<T: Element>(mut source: View<&[T]>, mut target: Layout, output: 
             if to.axis.is_dense() {
                 from.copy(source.buffer, dest(to.first, tile.len));
             } else if from.axis.is_dense() {
+                let (output, stride) = (output, to.axis.stride as usize);
                 for (index, &value) in source.buffer[from.first..][..tile.len].iter().enumerate() {
-                    dest(to.first + index * to.axis.stride as usize, 1).copy_from(&[value]);
+                    // SAFETY: as for `dest`, which this loop is too short to go through.
+                    unsafe { output.dest(to.first + index * stride, 1) }.copy_from(&[value]);
                 }
             } else {
                 (0..tile.len).for_each(|index| {

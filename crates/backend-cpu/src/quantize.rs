@@ -116,7 +116,7 @@ fn widen<S: Simd>(s: S, values: &[f32], slots: Slots, extents: &mut [Extent]) {
         loop {
             let mut count = 0;
             for (run, _) in runs.by_ref().take(LANES) {
-                measured.measure(s, count, &values[run], |x| x);
+                measured.measure(s, count, &values[run]);
                 count += 1;
             }
             if count == 0 {

@@ -123,7 +123,7 @@ impl Fitted {
 pub fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>, rule: Rounding) -> Fitted {
     let mut extents = Extents::new(s);
     for (lane, row) in rows.clone().enumerate() {
-        extents.measure(s, lane, floats.row(row), |x| x);
+        extents.measure(s, lane, floats.row(row));
     }
     let (lows, highs) = extents.totals(s);
     let mut magnitudes = [0.0; LANES];
@@ -137,14 +137,7 @@ pub fn fit<S: Simd>(s: S, floats: FloatRows<'_>, rows: Range<usize>, rule: Round
 
     let mut limits = limits(s, floats, rows.clone(), magnitudes);
     for (lane, row) in rows.enumerate() {
-        let limit = s.splat(limits[lane]);
-        extents.measure(
-            s,
-            lane,
-            floats.row(row),
-            #[inline(always)]
-            |x| s.keep_if_le(s.abs(x), limit, x),
-        );
+        extents.measure_within(s, lane, floats.row(row), limits[lane]);
     }
     let (lows, highs) = extents.totals(s);
     let (mut scales, mut zero_points) = ([0.0; LANES], [0; LANES]);

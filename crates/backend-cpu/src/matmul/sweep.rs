@@ -26,7 +26,11 @@ pub fn sweep<S: Simd>(s: S, kernel: &impl TileKernel, rows: usize, panels: Range
     let (short, taller) = (rows / tiles, rows % tiles);
     let mut panel = panels.start;
     while panel < panels.end {
-        let width = 1 << wide.min(panels.end - panel).ilog2();
+        let width = match panels.end - panel {
+            // A last strip of one panel would wait on its loads.
+            left if left == wide + 1 && wide > 2 => wide - 1,
+            left => wide.min(left),
+        };
         let mut row = 0;
         for tile in 0..tiles {
             let height = short + usize::from(tile < taller);
@@ -41,7 +45,7 @@ pub fn sweep<S: Simd>(s: S, kernel: &impl TileKernel, rows: usize, panels: Range
                     }
                 };
             }
-            shapes!(1: 1 2 4; 2: 1 2 4; 3: 1 2 4; 4: 1 2 4; 5: 1 2 4; 6: 1 2 4;);
+            shapes!(1: 1 2 3 4; 2: 1 2 3 4; 3: 1 2 3 4; 4: 1 2 3 4; 5: 1 2 3 4; 6: 1 2 3 4;);
             row += height;
         }
         panel += width;
