@@ -21,7 +21,9 @@ pub fn copy<T: Element>(view: &View<&[T]>) -> Values<T> {
 
 /// The elements of a view in row-major order, in place if they lie that way.
 pub enum RowMajor<'a, T: 'static> {
+    /// They were in that order.
     InPlace(&'a [T]),
+    /// They were not.
     Copied(Values<T>),
 }
 

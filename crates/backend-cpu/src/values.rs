@@ -5,6 +5,7 @@
 //! would then spend as long on page faults as on arithmetic.
 
 use std::any::Any;
+use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Allocators reuse smaller blocks well enough.
@@ -64,6 +65,26 @@ impl<T: bytemuck::Zeroable + Copy> Values<T> {
         let (mut block, start) = self.into_block();
         block.drain(..start);
         block
+    }
+}
+
+/// For lending a result to a framework, whose allocations are bytes.
+#[allow(unsafe_code)]
+impl Values<f32> {
+    /// The memory of the values.
+    pub fn raw_bytes(&self) -> &[MaybeUninit<u8>] {
+        // SAFETY: these are the bytes of the floats.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), size_of_val(&**self)) }
+    }
+
+    /// The memory of the values.
+    ///
+    /// # Safety
+    /// Only initialized bytes may be written to it.
+    pub unsafe fn raw_bytes_mut(&mut self) -> &mut [MaybeUninit<u8>] {
+        let len = size_of_val(&**self);
+        // SAFETY: these are the bytes of the floats, and any initialized ones make a float.
+        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr().cast(), len) }
     }
 }
 

@@ -75,6 +75,13 @@ impl Layout {
         Self { axes: order.iter().map(|&axis| self.axes[axis]).collect(), offset: self.offset }
     }
 
+    /// The layout that [`permuted`](Self::permuted) would turn into this one.
+    pub fn unpermuted(&self, order: &[usize]) -> Self {
+        let mut layout = self.clone();
+        order.iter().zip(&self.axes).for_each(|(&place, &axis)| layout.axes[place] = axis);
+        layout
+    }
+
     /// Two axes exchanged.
     pub fn swapped(&self, first: usize, second: usize) -> Self {
         let mut layout = self.clone();

@@ -70,6 +70,22 @@ impl From<ExecutionError> for Error {
     }
 }
 
+impl From<qtensor_file::Error> for Error {
+    fn from(error: qtensor_file::Error) -> Self {
+        use qtensor_file::Error as Theirs;
+        match error {
+            Theirs::Scheme(error) => Self::Scheme(error),
+            Theirs::Io(error) => Self::Io(error),
+            Theirs::Shapes(first, second) => Self::Shapes(first, second),
+            Theirs::Missing => Self::Missing,
+            Theirs::Unused => Self::Unused,
+            Theirs::Invalid(cause) => Self::Invalid(cause),
+            Theirs::File { path, cause } => Self::from(*cause).in_file(&path),
+            Theirs::Parameter { path, cause } => Self::from(*cause).at(&path),
+        }
+    }
+}
+
 fn examples(paths: &[String]) -> String {
     const SHOWN: usize = 4;
     match paths.len().checked_sub(SHOWN) {
@@ -80,10 +96,6 @@ fn examples(paths: &[String]) -> String {
 }
 
 impl Error {
-    pub(crate) fn invalid(cause: impl std::fmt::Display) -> Self {
-        Self::Invalid(cause.to_string())
-    }
-
     pub(crate) fn in_file(self, path: &std::path::Path) -> Self {
         Self::File { path: path.into(), cause: self.into() }
     }

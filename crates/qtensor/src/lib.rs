@@ -52,7 +52,7 @@ pub use qtensor_backend_cpu::{Isa, IsaError};
 #[cfg(feature = "gpu")]
 #[doc(hidden)]
 pub use qtensor_backend_gpu::{Tuning, with_tuning};
-pub use qtensor_core::{Bits, Granularity, Mode, Scheme, SchemeError};
-pub use quantized::{Activations, Output};
+pub use qtensor_core::{Activations, Bits, Granularity, Mode, Scheme, SchemeError};
+pub use quantized::Output;
 pub use tensor::{QTensor, QTensorExt};
 pub use train::{FakeQuantize, MovingRange, Prepared, Training, prepare};

@@ -5,9 +5,16 @@ use std::path::Path;
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Error, Item, LitStr, Result};
+use syn::{Attribute, Error, Item, LitStr, Result};
 
 use crate::case;
+
+/// The file that a module's `#[path]` names.
+fn path_of(attributes: &[Attribute]) -> Option<String> {
+    let attribute = attributes.iter().find(|it| it.path().is_ident("path"))?;
+    let value = &attribute.meta.require_name_value().ok()?.value;
+    Some(syn::parse2::<LitStr>(quote!(#value)).ok()?.value())
+}
 
 pub fn expand(path: &LitStr) -> Result<TokenStream> {
     let root =
@@ -22,10 +29,12 @@ pub fn expand(path: &LitStr) -> Result<TokenStream> {
     let (mut for_burn, mut for_qtensor) = (Vec::new(), Vec::new());
     let mut modules = HashMap::new();
     for item in items(&root)? {
-        let Item::Mod(syn::ItemMod { ident: module, content, .. }) = item else { continue };
+        let Item::Mod(syn::ItemMod { ident: module, content, attrs, .. }) = item else { continue };
         let content = match content {
             Some((_, items)) => items,
-            None => items(&root.with_file_name(format!("{module}.rs")))?,
+            None => items(
+                &root.with_file_name(path_of(&attrs).unwrap_or_else(|| format!("{module}.rs"))),
+            )?,
         };
         for item in content {
             let Item::Fn(function) = item else { continue };

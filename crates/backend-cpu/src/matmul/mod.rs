@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod convolve;
 mod cuts;
 mod float;
 mod integer;
@@ -13,18 +14,16 @@ mod rounding;
 mod rows;
 mod sweep;
 
-use qtensor_core::{
-    Axis, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Rounding, View, Window,
-};
+use qtensor_core::{Axis, Grid, Int8, Layout, Lhs, Operand, Rounding, View};
 
 pub use self::attention::attention;
+pub use self::convolve::{convolve, round_images};
 pub(crate) use self::cuts::Cuts;
 use self::float::Columns;
 pub(crate) use self::packed::Packed;
-use self::patches::Patches;
 use self::product::{Left, Product, threads_for};
 use crate::output::Output;
-use crate::{Buffer, Isa, Values, moves, plain_grid, pool, quantize};
+use crate::{Buffer, Isa, Values, moves, plain_grid, pool};
 
 /// Scales that change more often than this along the inner axis would spend more time on scaling
 /// and padding than on integer products, so the float tile takes them.
@@ -63,44 +62,6 @@ pub fn matmul(
         };
         product.in_float(&lhs, &Columns::Other(&Operand::Int8(matrix.map(|it| &it[..], |&it| it))));
     })
-}
-
-/// The convolution of `images`, each rounded to int8 as a whole, over the given parameters or over
-/// its own range. Its weights are a matrix: a row for each kernel row, kernel column and channel,
-/// and a column for each output.
-///
-/// The axes of the images and of the result are the image, the row, the column and the channel.
-/// There is no result if any side is empty, if the window does not fit, or if the weights' scales
-/// change too often for integer products.
-pub fn convolve(
-    images: &View<&[f32]>,
-    params: Option<Params>,
-    window: Window,
-    weights: Rhs<'_>,
-    bias: Option<&[f32]>,
-) -> Option<Values<f32>> {
-    let [count, height, width, channels] = [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
-    let [depth, outputs] = [0, 1].map(|axis| weights.codes.layout.axes[axis].len);
-    assert_eq!(depth, window.kernel[0] * window.kernel[1] * channels);
-    let (whole, result) = (Axis::shared(depth), window.result([height, width])?);
-    if images.layout.len() * depth * outputs == 0
-        || !has_long_segments(whole, weights.grid.layout.axes[0])
-    {
-        return None;
-    }
-    let images = moves::row_major(images);
-    let round = |extent: Extent| match params {
-        Some(params) if extent.magnitude().is_nan() => Params { scale: f32::NAN, ..params },
-        _ => params.unwrap_or(Params::covering(Mode::Affine, extent)),
-    };
-    let params = &Vec::from_iter(quantize::extents(&images, count).into_iter().map(round));
-    let patches =
-        Patches { images: &images, size: [height, width], channels, window, result, params };
-    Some(each_matrix(&[count * result[0] * result[1], outputs], depth, bias, |product, _| {
-        with_packed(&weights, 0, whole, patches.line(), |packed, grid| {
-            product.in_integers(Left::Patches(&patches), packed, grid);
-        });
-    }))
 }
 
 /// `lhs @ rhs` in f32. Both sides have the leading axes of `shape`, the shape of the result.

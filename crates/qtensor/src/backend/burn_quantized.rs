@@ -5,10 +5,10 @@
 
 use burn_backend::quantization::{QuantLevel, QuantScheme, QuantStore, QuantValue};
 use burn_backend::{DType, FloatDType, QTensorPrimitive, Shape, TensorData, TensorMetadata};
-use qtensor_core::{Layout, Params, Ranges};
+use qtensor_core::{HostInt8, Layout, Params, Ranges};
 
 use crate::kernels::{Device, Kernels, Storage};
-use crate::quantized::{Float, HostInt8, cast, given_grid};
+use crate::quantized::{Float, Quantized, cast, given_grid};
 use crate::{Error, Mode, Result};
 
 /// The quantized tensor primitive of [`Int8Backend`](super::Int8Backend).
@@ -112,7 +112,7 @@ impl<K: Kernels> BurnQuantized<K> {
         let (shape, block) = (layout.shape(), layout.block_shape());
         let host =
             HostInt8 { mode, shape, block, codes, scales, zero_points: Vec::new(), kept: None };
-        Ok(Self::new(host.upload(device)?.into(), &scheme, data.shape.clone()))
+        Ok(Self::new(Quantized::upload(host, device)?.into(), &scheme, data.shape.clone()))
     }
 
     /// burn's quantized data, if its scheme still describes this tensor.

@@ -3,7 +3,7 @@
 use burn_backend::TensorMetadata;
 use burn_backend::tensor::FloatTensor;
 use qtensor_backend_cpu::{self as cpu, Isa};
-use qtensor_core::{Binary, Dims, Expr, Layout, Operand, Unary, View};
+use qtensor_core::{Binary, Dims, Expr, Layout, Operand, Unary};
 
 use super::floats::{from_order, is_ours, memory_order};
 use super::host::Host;

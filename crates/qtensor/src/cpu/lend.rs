@@ -22,14 +22,12 @@ impl AllocationController for Lent {
     }
 
     fn memory(&self) -> &[MaybeUninit<u8>] {
-        // SAFETY: these are the bytes of the floats.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), size_of_val(&*self.0)) }
+        self.0.raw_bytes()
     }
 
     unsafe fn memory_mut(&mut self) -> &mut [MaybeUninit<u8>] {
-        let len = size_of_val(&*self.0);
-        // SAFETY: these are the bytes of the floats, and the caller writes only initialized ones.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), len) }
+        // SAFETY: the caller writes only initialized bytes.
+        unsafe { self.0.raw_bytes_mut() }
     }
 }
 

@@ -1,17 +1,15 @@
 //! Reads a file into a module.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 
-use burn_backend::TensorMetadata;
 use burn_backend::ops::FloatTensorOps;
+use burn_backend::{DType, TensorData, TensorMetadata};
 use burn_core::module::Module;
+use qtensor_file::{Index, Layer, Reader, Weight};
 
-use super::format::{self, Weight};
-use super::reader::Reader;
 use crate::kernels::{Device, Kernels};
 use crate::model::fill::{Entry, fill, list};
-use crate::model::walk::Layer;
 use crate::quantized::{Float, Quantized};
 use crate::{Error, QBackend, Result};
 
@@ -26,8 +24,7 @@ pub fn load<B: QBackend, M: Module<B>>(
     device: &B::Device,
 ) -> Result<M> {
     let layers = list(&module, false).into_iter().map(|(path, layer, _)| (path, layer)).collect();
-    let entries = Reader::open(path.as_ref())
-        .and_then(|reader| entries::<B::Kernels>(&reader, &layers, device));
+    let entries = entries::<B::Kernels>(path.as_ref(), &layers, device);
     entries
         .and_then(|entries| fill(module, entries, device))
         .map_err(|error| error.in_file(path.as_ref()))
@@ -35,30 +32,19 @@ pub fn load<B: QBackend, M: Module<B>>(
 
 /// Whether this is a safetensors file that qtensor wrote, as opposed to a float checkpoint.
 pub fn is_quantized_file(path: impl AsRef<Path>) -> Result<bool> {
-    Reader::open(path.as_ref())
-        .map(|reader| reader.manifest_text().is_some())
-        .map_err(|error| error.in_file(path.as_ref()))
+    Ok(Reader::open(path.as_ref()).map_err(|error| error.in_file(path.as_ref()))?.is_quantized())
 }
 
 fn entries<K: Kernels>(
-    reader: &Reader,
+    path: &Path,
     layers: &HashMap<String, Option<Layer>>,
     device: &Device<K>,
 ) -> Result<HashMap<String, Entry<K>>> {
-    let weights = reader.manifest()?.weights;
-    let mut unread: BTreeSet<_> = reader.names().into_iter().collect();
+    let reader = &Reader::open(path)?;
+    let Index { weights, plain: others } = reader.index()?;
     let mut users = HashMap::<_, Vec<_>>::new();
     for (path, weight) in &weights {
-        let owner = weight.tied_to.as_ref().unwrap_or(path);
-        if weights.get(owner).is_none_or(|it| {
-            it.tied_to.is_some() || (it.mode, &it.block) != (weight.mode, &weight.block)
-        }) {
-            return Err(Error::Invalid(format!(
-                "it is tied to `{owner}`, which has no codes of its scheme"
-            ))
-            .at(path));
-        }
-        users.entry(owner).or_default().push((
+        users.entry(weight.owner(path)).or_default().push((
             path,
             weight,
             *layers.get(path).ok_or_else(|| Error::Unused.at(path))?,
@@ -70,9 +56,8 @@ fn entries<K: Kernels>(
 
     let mut entries = HashMap::new();
     for (owner, users) in owners {
-        let (host, names) = reader.weight(owner, &weights[owner])?;
-        names.iter().for_each(|name| _ = unread.remove(name));
-        let stored = host.upload::<K>(device).map_err(|error| error.at(owner))?;
+        let host = reader.weight(owner, &weights[owner])?;
+        let stored = Quantized::<K>::upload(host, device).map_err(|error| error.at(owner))?;
         let layer_of = |layer: Option<Layer>| {
             layer.filter(|layer| layer.order().len() == stored.shape().len())
         };
@@ -96,7 +81,7 @@ fn entries<K: Kernels>(
             entries.insert(path.clone(), Entry::Float(value.into()));
         }
     }
-    for name in unread {
+    for name in others {
         let layer = layers.get(&name).filter(|_| !entries.contains_key(&name)).ok_or(Error::Unused);
         let entry = layer
             .and_then(|&layer| plain(reader, &name, layer, device))
@@ -107,11 +92,8 @@ fn entries<K: Kernels>(
 }
 
 fn with_settings<K: Kernels>(value: Quantized<K>, weight: &Weight) -> Result<Quantized<K>> {
-    let dtype = format::from_file(weight.dtype).filter(|dtype| dtype.is_float());
-    let dtype = dtype
-        .ok_or_else(|| Error::Invalid(format!("{} is not a float type", weight.dtype)))?
-        .into();
-    Ok(Quantized { dtype, activations: weight.activations.checked()?, ..value })
+    let dtype = weight.float_type::<DType>()?.into();
+    Ok(Quantized { dtype, activations: weight.activations, ..value })
 }
 
 fn plain<K: Kernels>(
@@ -120,8 +102,10 @@ fn plain<K: Kernels>(
     layer: Option<Layer>,
     device: &Device<K>,
 ) -> Result<Entry<K>> {
-    let data = reader.data(name)?;
-    K::admit(data.bytes.len(), device)?;
+    let (dtype, shape) = reader.describe(name)?;
+    K::admit(reader.bytes_of(name), device)?;
+    let mut data = TensorData::full_dtype(shape, 0, qtensor_file::from_file(dtype)?);
+    reader.read(name, &mut data.bytes)?;
     if !data.dtype.is_float() {
         return Ok(Entry::Other(data));
     }

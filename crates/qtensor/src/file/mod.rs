@@ -1,8 +1,6 @@
 //! Quantized modules as safetensors files.
 
-mod format;
 mod load;
-mod reader;
 mod save;
 
 pub use load::{is_quantized_file, load};

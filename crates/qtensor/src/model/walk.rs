@@ -2,31 +2,11 @@
 
 use burn_core::module::{Module, ModuleMapper, ModuleVisitor, Param, ParamId};
 use burn_core::tensor::Tensor;
+pub(crate) use qtensor_file::{Fields, Layer};
 
 use crate::backend::{primitive, tensor};
 use crate::quantized::Float;
 use crate::{QBackend, Result};
-
-/// The kinds of layer whose weights are quantized by default.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Layer {
-    Linear,
-    Embedding,
-    Conv1d,
-    Conv2d,
-}
-
-impl Layer {
-    /// The axes of its weight, with the outputs first.
-    pub fn order(self) -> &'static [usize] {
-        match self {
-            Self::Linear => &[1, 0],
-            Self::Embedding => &[0, 1],
-            Self::Conv1d => &[0, 2, 1],
-            Self::Conv2d => &[0, 2, 3, 1],
-        }
-    }
-}
 
 /// A float parameter, and where it sits in its module.
 pub(crate) struct Site<B: QBackend> {
@@ -37,36 +17,14 @@ pub(crate) struct Site<B: QBackend> {
     pub value: Float<B::Kernels>,
 }
 
-/// The field names from a module's root, each with the type that has the field.
-#[derive(Default)]
-pub(crate) struct Fields(pub Vec<(String, String)>);
-
-impl Fields {
-    pub fn path(&self) -> String {
-        self.0.iter().map(|(field, _)| &field[..]).collect::<Vec<_>>().join(".")
-    }
-
-    /// The kind of layer that a float parameter of this rank here is the weight of.
-    pub fn layer(&self, rank: usize) -> Option<Layer> {
-        let (_, owner) = self.0.last().filter(|(field, _)| field == "weight")?;
-        match (owner.strip_prefix("Struct:")?, rank) {
-            ("Linear", 2) => Some(Layer::Linear),
-            ("Embedding", 2) => Some(Layer::Embedding),
-            ("Conv1d", 3) => Some(Layer::Conv1d),
-            ("Conv2d", 4) => Some(Layer::Conv2d),
-            _ => None,
-        }
-    }
-}
-
 macro_rules! track_fields {
     () => {
         fn enter_module(&mut self, name: &str, container_type: &str) {
-            self.fields.0.push((name.into(), container_type.into()));
+            self.fields.enter(name, container_type);
         }
 
         fn exit_module(&mut self, _name: &str, _container_type: &str) {
-            self.fields.0.pop();
+            self.fields.exit();
         }
     };
 }

@@ -7,9 +7,9 @@ use burn_backend::ops::{ConvOptions, FloatTensorOps, ModuleOps};
 use burn_backend::{FloatDType, Shape, TensorMetadata};
 use qtensor_core::{Axis, Expr, Grid, Int8, Layout, Operand, Part, Ranges, Span, View, Window};
 
-use super::{Activations, Float, Quantized, cast, uniform};
-use crate::Mode;
+use super::{Float, Quantized, cast, uniform};
 use crate::kernels::{Dense, Device, Input, Kernels, Storage};
+use crate::{Activations, Mode};
 
 /// The most elements of patches that are ever copied out at once.
 const MOST_COPIED: usize = 1 << 22;
@@ -64,13 +64,6 @@ impl Geometry {
         let axes = axes.map(|(len, stride, times)| Axis::new(len, 1, stride * times as isize));
         Layout { axes: axes.into_iter().collect(), offset: padded.offset }
     }
-}
-
-/// A layout of this shape whose axes lie in memory in the given order.
-fn in_order(shape: &[usize], order: [usize; 4]) -> Layout {
-    let inverse =
-        CHANNELS_FIRST.map(|axis| order.iter().position(|&it| it == axis).unwrap_or(axis));
-    Layout::contiguous(&order.map(|axis| shape[axis])).permuted(&inverse)
 }
 
 /// `images` in row-major order, inside a border of `fill`, or of zeros.
@@ -225,7 +218,10 @@ impl<K: Kernels> Quantized<K> {
             .zero_points
             .clone()
             .map(|buffer| View { buffer, layout: by_image(&grid.layout, &[shape[0], 1, 1, 1]) });
-        let codes = View { buffer: codes.buffer, layout: in_order(&shape, stored) };
+        let codes = View {
+            buffer: codes.buffer,
+            layout: Layout::contiguous(&stored_shape).unpermuted(&stored),
+        };
         Operand::Int8(Int8 { codes: padded::<K, _>(codes, fill, padding, device), grid })
     }
 

@@ -2,56 +2,22 @@
 
 use burn_backend::ops::FloatTensorOps;
 use burn_backend::{TensorData, read_sync};
-use qtensor_core::{Dims, Grid, Int8, Layout, Params, View};
+use qtensor_core::{Grid, HostInt8, Int8, Layout, Params, View};
 
-use super::{HostKept, Kept, Quantized};
+use super::{Kept, Quantized};
 use crate::kernels::{Dense, Device, Kernels, Storage};
 use crate::{Error, Mode, Result};
 
-/// A quantized tensor in host memory. All three lists are row-major.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct HostInt8 {
-    pub mode: Mode,
-    pub shape: Dims,
-    pub block: Dims,
-    pub codes: Vec<i8>,
-    pub scales: Vec<f32>,
-    /// Empty unless the mode is affine.
-    pub zero_points: Vec<i8>,
-    pub kept: Option<HostKept>,
-}
-
-impl HostInt8 {
-    /// Fails unless every value that it stands for is finite and well defined.
-    pub fn check(&self) -> Result<()> {
-        self.scales.iter().try_for_each(|&scale| Params::new(self.mode, scale, 0).map(drop))?;
-        let Some(HostKept { axis, channels, values }) = &self.kept else { return Ok(()) };
-        let len = self.shape[self.shape.len() - 2 + axis];
-        if channels.is_empty()
-            || !channels.is_sorted_by(|a, b| a < b)
-            || channels.iter().any(|&it| it as usize >= len)
-        {
-            return Err(Error::Invalid(format!(
-                "its float channels are not ascending numbers below {len}"
-            )));
-        }
-        match values.iter().find(|value| !value.is_finite()) {
-            Some(value) => Err(Error::Invalid(format!("its float channels hold {value}"))),
-            None => Ok(()),
-        }
-    }
-
-    pub fn upload<K: Kernels>(self, device: &Device<K>) -> Result<Quantized<K>> {
-        K::admit(self.codes.len(), device)?;
-        let layout = Layout::blocked(&self.shape, &self.block);
-        let grid = upload_grid::<K>(self.mode, self.scales, self.zero_points, layout, device);
-        let codes = View {
-            buffer: K::Bytes::upload(self.codes, device),
-            layout: Layout::contiguous(&self.shape),
-        };
-        let kept =
-            self.kept.map(|kept| kept.upload(&self.shape[self.shape.len() - 2..], device).into());
-        Ok(Quantized { kept, ..Quantized::new(Int8 { codes, grid }, self.mode, device.clone()) })
+impl<K: Kernels> Quantized<K> {
+    pub(crate) fn upload(host: HostInt8, device: &Device<K>) -> Result<Self> {
+        K::admit(host.codes.len(), device)?;
+        let layout = host.grid_layout();
+        let HostInt8 { mode, shape, codes, scales, zero_points, kept, .. } = host;
+        let grid = upload_grid::<K>(mode, scales, zero_points, layout, device);
+        let codes =
+            View { buffer: K::Bytes::upload(codes, device), layout: Layout::contiguous(&shape) };
+        let kept = kept.map(|kept| Kept::upload(kept, &shape[shape.len() - 2..], device).into());
+        Ok(Self { kept, ..Self::new(Int8 { codes, grid }, mode, device.clone()) })
     }
 }
 
@@ -126,7 +92,7 @@ impl<K: Kernels> Quantized<K> {
 
     /// The same bits and settings, on a device of any backend.
     pub(crate) fn transfer<L: Kernels>(&self, device: &Device<L>) -> Result<Quantized<L>> {
-        Ok(self.download()?.upload(device)?.with_settings_of(self))
+        Ok(Quantized::upload(self.download()?, device)?.with_settings_of(self))
     }
 }
 

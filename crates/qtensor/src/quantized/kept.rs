@@ -8,21 +8,11 @@ use burn_backend::tensor::IntTensor;
 use burn_backend::{
     DType, FloatDType, Shape, TensorData, TensorMetadata, get_device_settings, read_sync,
 };
-use qtensor_core::{Binary, Expr, Operand};
+use qtensor_core::{Binary, Expr, HostKept, Operand};
 
 use super::cast;
 use crate::Result;
 use crate::kernels::{Dense, Device, Kernels};
-
-/// Kept channels in host memory.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct HostKept {
-    /// The axis of the matrix that the channels lie along.
-    pub axis: usize,
-    pub channels: Vec<i32>,
-    /// Row-major, with one row for each channel.
-    pub values: Vec<f32>,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Kept<K: Kernels> {
@@ -35,14 +25,13 @@ pub(crate) struct Kept<K: Kernels> {
     mask: Dense<K>,
 }
 
-impl HostKept {
+impl<K: Kernels> Kept<K> {
     /// `shape` is that of the matrix.
-    pub fn upload<K: Kernels>(self, shape: &[usize], device: &Device<K>) -> Kept<K> {
-        let Self { axis, channels, values } = self;
-        let mut mask = vec![1.0f32; shape[axis]];
-        channels.iter().for_each(|&channel| mask[channel as usize] = 0.0);
+    pub fn upload(host: HostKept, shape: &[usize], device: &Device<K>) -> Self {
+        let mask = host.mask(shape[host.axis]);
+        let HostKept { axis, channels, values } = host;
         let (count, int) = (channels.len(), get_device_settings::<K::Inner>(device).int_dtype);
-        Kept {
+        Self {
             axis,
             channels: K::Inner::int_from_data(
                 TensorData::new(channels, [count]).convert_dtype(int.into()),
@@ -55,14 +44,12 @@ impl HostKept {
             mask: K::Inner::float_from_data(TensorData::new(mask, [shape[axis]]), device),
         }
     }
-}
 
-impl<K: Kernels> Kept<K> {
     /// Splits an f32 matrix into the kept channels and the rest.
     pub fn split(matrix: Dense<K>, axis: usize, channels: Vec<i32>) -> (Self, Dense<K>) {
         let (shape, device) = (matrix.shape(), K::Inner::float_device(&matrix));
         let values = vec![0.0; channels.len() * shape[1 - axis]];
-        let kept = HostKept { axis, channels, values }.upload::<K>(&shape, &device);
+        let kept = Self::upload(HostKept { axis, channels, values }, &shape, &device);
         let lines = K::Inner::float_swap_dims(matrix, 0, axis);
         let values = K::Inner::float_select(lines.clone(), 0, kept.channels.clone());
         let rest = kept.masked(K::Inner::float_transpose(lines));

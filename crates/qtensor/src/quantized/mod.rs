@@ -16,58 +16,15 @@ use std::sync::Arc;
 
 use burn_backend::ops::FloatTensorOps;
 use burn_backend::{DType, FloatDType, Shape, TensorMetadata};
-use qtensor_core::{Expr, Operand, Params, Ranges, Rounding};
+use qtensor_core::{Expr, Operand, Params, Ranges};
 
 pub(crate) use self::arithmetic::{Plan, broadcast};
 pub(crate) use self::fusion::Step;
-pub(crate) use self::host::{HostInt8, given_grid, read};
-pub(crate) use self::kept::{HostKept, Kept};
+pub(crate) use self::host::{given_grid, read};
+pub(crate) use self::kept::Kept;
 pub(crate) use self::probe::{Call, Observer, Probe};
 use crate::kernels::{Dense, Device, Input, Kernels, Storage, Stored};
-use crate::{Mode, Result, Scheme};
-
-/// What a matrix product does with a float operand, when the other one is this quantized tensor.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Activations {
-    /// It stays in f32. For a layer, this is weight-only quantization.
-    #[default]
-    Float,
-    /// Each row is rounded to int8 over its own range, but for a few outliers that stay in f32. A
-    /// convolution rounds each image over its own range.
-    Int8,
-    /// It is rounded to int8 over this range, which calibration finds. Other values saturate.
-    Int8InRange {
-        /// The lowest value to cover.
-        min: f32,
-        /// The highest value to cover.
-        max: f32,
-    },
-}
-
-impl Activations {
-    pub(crate) fn checked(self) -> Result<Self> {
-        if let Self::Int8InRange { min, max } = self {
-            Params::for_range(Mode::Affine, min, max)?;
-        }
-        Ok(self)
-    }
-
-    /// The parameters of a given range.
-    pub(crate) fn params(self) -> Option<Params> {
-        let Self::Int8InRange { min, max } = self else { return None };
-        Params::for_range(Mode::Affine, min, max).ok()
-    }
-
-    pub(crate) fn rounding(self) -> Rounding {
-        match self.params() {
-            Some(params) => Rounding::Fixed(params),
-            None if self == Self::Float => Rounding::None,
-            None => Rounding::PerRow,
-        }
-    }
-}
+use crate::{Activations, Mode, Scheme};
 
 /// What element-wise arithmetic and matrix products on a quantized tensor give.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -161,11 +161,7 @@ impl<K: Kernels> Quantized<K> {
         target.axes[0] = Axis::new(lines, 1, pitch as isize);
         let mut codes = self.data.codes.clone();
         if source.layout != target {
-            order
-                .iter()
-                .zip(&target.axes)
-                .for_each(|(&axis, &stored)| codes.layout.axes[axis] = stored);
-            codes.layout.offset = 0;
+            codes.layout = target.unpermuted(order);
             codes.buffer =
                 Storage::assemble(lines * pitch, &[Part { source, target }], &self.device);
         }
