@@ -1,4 +1,4 @@
-//! Runs the cases on each backend, under `cargo test` or nextest.
+//! Runs the cases on each backend, under `cargo test` or nextest. Nothing here knows burn.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -6,11 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use burn::tensor::backend::Backend;
 use libtest_mimic::{Arguments, Failed, Trial};
-use qtensor::{Isa, QBackend};
-
-use crate::cases;
+use qtensor_backend_cpu::Isa;
 
 /// The backends, separated by commas, whose absence is a failure. `all` names every one.
 const REQUIRE: &str = "QTENSOR_REQUIRE";
@@ -51,17 +48,10 @@ pub struct Target {
 }
 
 impl Target {
-    /// Any burn backend, on the tests that use only burn's API.
-    pub fn burn<B: Backend>(name: &'static str) -> Self {
+    /// A backend with no tests yet.
+    pub(crate) fn named(name: &'static str) -> Self {
         let (available, around) = (Box::new(|| Ok(())), Arc::new(|test: &dyn Fn()| test()));
-        Self { name, lists: vec![cases::burn_cases::<B>], available, around, known_failures: &[] }
-    }
-
-    /// A qtensor backend, on all tests. They are ignored if its device is missing.
-    pub fn qtensor<B: QBackend>(name: &'static str) -> Self {
-        let mut target = Self::burn::<B>(name);
-        target.lists.push(cases::qtensor_cases::<B>);
-        target.needs(|| B::kernel_name(&Default::default()))
+        Self { name, lists: Vec::new(), available, around, known_failures: &[] }
     }
 
     /// Adds tests for this backend alone.
@@ -203,7 +193,7 @@ mod tests {
     fn an_absent_backend_is_ignored_unless_required() {
         let absent = Target {
             lists: vec![|cases| cases.add(&[&"a", &"b c"], None, || ())],
-            ..Target::burn::<burn_flex::Flex>("x")
+            ..Target::named("x")
         }
         .needs(|| Err::<(), _>("no adapter"));
         let arguments =

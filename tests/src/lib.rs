@@ -12,7 +12,9 @@ mod support;
 
 mod cases;
 pub mod harness;
+mod numbers;
 mod reference;
+mod targets;
 
 #[doc(hidden)]
 pub use cases::files::Mixed;

@@ -1,9 +1,9 @@
-//! Products: exact integers, a bounded float error, and rows that ignore their batch.
+//! Products: exact integers, and a bounded float error.
 
 use burn::tensor::module::linear;
 use qtensor::Activations;
-use qtensor_core::outliers::round_row;
 
+use super::layers::SHAPES;
 use super::prelude::*;
 
 fn filled<B: QBackend>(code: i8, zero_point: i8, shape: [usize; 2]) -> Tensor<B, 2> {
@@ -15,9 +15,6 @@ fn filled<B: QBackend>(code: i8, zero_point: i8, shape: [usize; 2]) -> Tensor<B,
 fn layer_weight<B: QBackend>(weight: &Tensor<B, 2>) -> Tensor<B, 2> {
     weight.with_activations(Activations::Int8).unwrap()
 }
-
-const SHAPES: [[usize; 3]; 6] =
-    [[1, 64, 64], [2, 5, 3], [7, 97, 83], [13, 260, 130], [1, 300, 37], [70, 48, 16]];
 
 #[testgen(rows = [1, 5])]
 fn matmul_never_saturates<B: QBackend>(rows: usize) {
@@ -116,35 +113,6 @@ fn matmul_with_a_float_side_does_not_round_it<B: QBackend>(mode: Mode, grain: Gr
 }
 
 #[testgen(mode = MODES, grain = GRAINS)]
-fn linear_rounds_rows_by_the_rule<B: QBackend>(mode: Mode, grain: Grain) {
-    for ([rows, depth, columns], size) in SHAPES.into_iter().zip([32, 4, 18, 32, 4, 16]) {
-        let (input, bias) = (noise(rows * depth, 1), noise(columns, 3));
-        let weight = pair_with::<B, 2>([depth, columns], mode, grain, size, 2);
-        let y = linear(
-            floats(input.clone(), [rows, depth]),
-            layer_weight(&weight.ours),
-            Some(floats(bias.clone(), [columns])),
-        );
-        let rounded: Vec<_> = input.chunks(depth).flat_map(round_row).collect();
-        assert_product(&values(&y), &rounded, &values(&weight.float), &bias, depth, "linear");
-    }
-}
-
-#[testgen]
-fn linear_keeps_outliers_in_float<B: QBackend>() {
-    // The inliers are whole numbers that span 255, so they are exact unless the outlier takes part.
-    let mut input: Vec<_> = (0..64).map(|index| (index * 4 - 100) as f32).collect();
-    (input[0], input[63], input[40]) = (-100.0, 155.0, 12_345.678);
-    let identity = Tensor::<B, 2>::eye(64, &Default::default())
-        .to_int8_with(&Scheme::symmetric(), &[1.0], &[])
-        .unwrap();
-    assert_eq!(
-        values(&floats::<B, 2>(input.clone(), [1, 64]).matmul(layer_weight(&identity))),
-        input
-    );
-}
-
-#[testgen(mode = MODES, grain = GRAINS)]
 fn matmul_in_batches<B: QBackend>(mode: Mode, grain: Grain) {
     for (left, right) in [([2, 3], [2, 3]), ([2, 3], [1, 1]), ([1, 3], [2, 1])] {
         let rhs = pair_with::<B, 4>([right[0], right[1], 40, 18], mode, grain, 16, 2);
@@ -205,17 +173,6 @@ fn a_multiplied_tensor_keeps_its_values<B: QBackend>(mode: Mode, grain: Grain) {
 }
 
 #[testgen]
-fn linear_adds_the_bias_in_float<B: QBackend>() {
-    let weight = (random::<B, 2>([64, 5], 1) * 1e-6).to_int8(&Scheme::symmetric().per_channel(1));
-    let y = linear(
-        random::<B, 2>([2, 64], 2) * 1e-6,
-        layer_weight(&weight),
-        Some(floats([3.0; 5], [5])),
-    );
-    assert_eq!(values(&y), [3.0; 10]);
-}
-
-#[testgen]
 fn linear_takes_any_rank_and_views<B: QBackend>() {
     let weight = pair::<B, 2>([12, 7], Mode::Symmetric, Grain::LastAxis);
     let (x, bias) = (float_pair::<B, 4>([2, 12, 3, 4], 1), float_pair::<B, 1>([20], 2));
@@ -249,67 +206,4 @@ fn matmul_of_empty_tensors<B: QBackend>() {
     assert_eq!(values(&y), [1.0, 2.0, 1.0, 2.0]);
     assert_eq!(floats::<B, 2>([], [0, 4]).matmul(filled(1, 3, [4, 5])).dims(), [0, 5]);
     assert_eq!(filled::<B>(1, 3, [3, 4]).matmul(filled(1, 3, [4, 0])).dims(), [3, 0]);
-}
-
-#[testgen(rounds = [true, false], bad = [f32::NAN, f32::INFINITY])]
-fn linear_keeps_nan_in_its_row<B: QBackend>(rounds: bool, bad: f32) {
-    let weight = pair::<B, 2>([40, 9], Mode::Symmetric, Grain::LastAxis).ours;
-    let weight = if rounds { layer_weight(&weight) } else { weight };
-    let mut input = noise(120, 1);
-    input[79] = bad;
-    for (index, value) in
-        values(&floats::<B, 2>(input, [3, 40]).matmul(weight)).into_iter().enumerate()
-    {
-        assert_eq!(value.is_finite(), index / 9 != 1, "element {index} is {value}");
-        assert!(value.is_finite() || value.is_nan() || !bad.is_nan());
-    }
-}
-
-/// On a CPU the bits are equal. Elsewhere both sides are within the summation bound of one result.
-#[testgen(rounds = [true, false], threads = [1, 3])]
-fn a_row_ignores_its_batch<B: QBackend>(rounds: bool, threads: usize) {
-    let weight = pair::<B, 2>([200, 150], Mode::Symmetric, Grain::LastAxis);
-    let ours = if rounds { layer_weight(&weight.ours) } else { weight.ours };
-    let row = noise(200, 1);
-    let batch =
-        [noise(52 * 200, 2).iter().map(|x| x * 1000.0).collect(), row.clone(), vec![0.0; 200]]
-            .concat();
-    let alone = values(&floats::<B, 2>(row.clone(), [1, 200]).matmul(ours.clone()));
-    let (isa, pool) = (
-        qtensor::Isa::current(),
-        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap(),
-    );
-    let together = pool
-        .install(|| isa.force(|| values(&floats::<B, 2>(batch, [54, 200]).matmul(ours))))
-        .unwrap();
-    let together = &together[52 * 150..53 * 150];
-    assert_product(
-        together,
-        &if rounds { round_row(&row) } else { row },
-        &values(&weight.float),
-        &[],
-        200,
-        "in a batch",
-    );
-    assert!(is_gpu::<B>() || together == alone);
-}
-
-#[testgen]
-fn many_callers_share_one_weight<B: QBackend>() {
-    let weight = pair::<B, 2>([128, 192], Mode::Symmetric, Grain::LastAxis);
-    let (ours, right) = (layer_weight(&weight.ours), values(&weight.float));
-    std::thread::scope(|scope| {
-        for seed in 0..4 {
-            let (ours, right) = (ours.clone(), &right);
-            scope.spawn(move || {
-                let results: Vec<_> = (0..10)
-                    .map(|_| values(&random::<B, 2>([9, 128], seed).matmul(ours.clone())))
-                    .collect();
-                let rounded: Vec<_> =
-                    noise(9 * 128, seed).chunks(128).flat_map(round_row).collect();
-                assert_product(&results[0], &rounded, right, &[], 128, "one caller");
-                assert!(results.iter().all(|result| *result == results[0]));
-            });
-        }
-    });
 }

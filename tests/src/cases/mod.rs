@@ -10,6 +10,7 @@ mod everyday;
 pub(crate) mod files;
 mod floats;
 mod fusion;
+pub(crate) mod layers;
 mod matmul;
 mod models;
 mod moves;
