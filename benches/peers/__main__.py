@@ -30,7 +30,7 @@ def main() -> None:
     plotted: list[timing.Outcome] = []
     for threads in args.threads:
         worker = timing.Worker(args.target / "release/examples/bench-worker", threads)
-        setting = Setting(worker, threads, args.target / "peers", args.seed, not args.small_gpu)
+        setting = Setting(worker, threads, args.target, args.seed, not args.small_gpu)
         for suite in map(SUITES.__getitem__, args.suites):
             print(f"\n{suite.__doc__} Threads: {threads}.\n\n{report.HEADER}")
             outcomes = []

@@ -1,6 +1,7 @@
 """The races, by suite."""
 
 import json
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +25,12 @@ LINEAR_SHAPES = [
     (128, 768, 3072),
     (512, 1024, 1024),
 ]
+CONVOLUTIONS = {
+    "64x56": {"channels": 64, "side": 56, "groups": 1},
+    "512x7": {"channels": 512, "side": 7, "groups": 1},
+    "128x28, 4 groups": {"channels": 128, "side": 28, "groups": 4},
+    "144x56, depthwise": {"channels": 144, "side": 56, "groups": 144},
+}
 COLD_BYTES = 128 << 20
 """Weights that take turns are cold once they add up to this."""
 
@@ -34,9 +41,15 @@ class Setting:
 
     worker: Worker
     threads: int
-    folder: Path
+    target: Path
+    """Cargo's folder."""
     seed: int
     large_gpu_shapes: bool
+
+    @property
+    def folder(self) -> Path:
+        """Where the peers keep their files."""
+        return self.target / "peers"
 
     def least_seconds(self, products: int, cold_bytes: int) -> float:
         """For these int8 products, and for reading these bytes from main memory."""
@@ -196,6 +209,36 @@ def float_ops(setting: Setting) -> Iterator[Race]:
         yield against_flex(setting, f"{op}, {size}", "f32", op=op, size=size)
 
 
+def conv(setting: Setting) -> Iterator[Race]:
+    """A 3x3 `Conv2d::forward`, channels x side, against the same layer in f32 on burn-flex."""
+    for name, fields in CONVOLUTIONS.items():
+        ours, theirs = (
+            setting.worker.timer(backend, precision, "conv", **fields)
+            for backend, precision in [("cpu", "int8"), ("flex", "f32")]
+        )
+        yield Race(name, ours, {"burn-flex f32": theirs})
+
+
+def burn22(setting: Setting) -> Iterator[Race]:
+    """qtensor-nn's layers on burn 0.22, against the same layers on `Cpu`."""
+    build = ["cargo", "build", "--release", "--manifest-path=nn/Cargo.toml", "--example=nn-worker"]
+    subprocess.run([*build, "--target-dir", setting.target], check=True)
+    worker = Worker(setting.target / "release/examples/nn-worker", setting.threads)
+
+    def race(name: str, task: str, **fields: object) -> Race:
+        ours, theirs = (it.timer("cpu", "int8", task, **fields) for it in (worker, setting.worker))
+        return Race(name, ours, {"burn 0.21": theirs})
+
+    for shape in LINEAR_SHAPES:
+        file = peer.activations(shape[0], shape[1], setting.folder)[1]
+        name = "Linear " + "x".join(map(str, shape))
+        yield race(name, "linear", shape=shape, copies=1, calls=1, input=file)
+    for tokens in (16, 2048):
+        yield race(f"Embedding, {tokens} tokens", "embedding", shape=(tokens, 30522, 384))
+    for name, fields in CONVOLUTIONS.items():
+        yield race(f"Conv2d {name}", "conv", **fields)
+
+
 def gpu_linear(setting: Setting) -> Iterator[Race]:
     """`Linear::forward` on the GPU, against burn-wgpu. Each sample is 20 calls and one wait."""
     large = [(1, 8192, 8192), (1, 8192, 16384), (128, 4096, 4096), (2048, 4096, 4096)]
@@ -220,6 +263,8 @@ SUITES: dict[str, Callable[[Setting], Iterator[Race]]] = {
         decode,
         minilm_flex,
         linear,
+        conv,
+        burn22,
         tensor_ops,
         float_ops,
         training,

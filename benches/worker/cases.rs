@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use burn::module::Module;
-use burn::nn::LinearConfig;
+use burn::nn::conv::Conv2dConfig;
 use burn::nn::transformer::{TransformerEncoderConfig, TransformerEncoderInput};
+use burn::nn::{EmbeddingConfig, LinearConfig, PaddingConfig2d};
 use burn::tensor::backend::Backend;
 use burn::tensor::ops::QuantizedTensor;
 use burn::tensor::quantization::{QTensorPrimitive, QuantLevel, QuantScheme, QuantValue};
@@ -19,8 +20,7 @@ use qtensor_models::{
 };
 use serde::Deserialize;
 
-/// Does some calls, and says how many.
-pub type Work = Box<dyn FnMut() -> usize>;
+use crate::serve::Work;
 
 #[derive(Deserialize)]
 pub struct Case {
@@ -60,6 +60,16 @@ enum Task {
         copies: usize,
         calls: usize,
         input: PathBuf,
+    },
+    /// A 3x3 convolution that keeps the channels and the size of one square image.
+    Conv {
+        channels: usize,
+        side: usize,
+        groups: usize,
+    },
+    /// The tokens that are looked up, and the table's rows and features.
+    Embedding {
+        shape: [usize; 3],
     },
     Bert {
         folder: PathBuf,
@@ -207,6 +217,26 @@ impl Case {
                 work::<B, _>(calls, move |index| {
                     B::expand(layers[index % copies].forward(x.clone()))
                 })
+            }
+            Task::Conv { channels, side, groups } => {
+                let config = Conv2dConfig::new([channels; 2], [3, 3]).with_groups(groups);
+                let layer = B::convert(
+                    config.with_padding(PaddingConfig2d::Same).init::<B>(&device),
+                    precision,
+                )?;
+                let x = random([1, channels, side, side]);
+                work::<B, _>(1, move |_| B::expand(layer.forward(x.clone())))
+            }
+            Task::Embedding { shape: [tokens, rows, features] } => {
+                let layer =
+                    B::convert(EmbeddingConfig::new(rows, features).init::<B>(&device), precision)?;
+                let x = Tensor::<B, 2>::random(
+                    [1, tokens],
+                    Distribution::Uniform(0.0, rows as f64 - 1.0),
+                    &device,
+                )
+                .int();
+                work::<B, _>(1, move |_| B::expand(layer.forward(x.clone())))
             }
             Task::Bert { folder, shape } => {
                 let model = B::convert(pretrained::<BertConfig, B>(&folder)?, precision)?;

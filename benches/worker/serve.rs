@@ -1,20 +1,19 @@
-//! Our side of `benches/run`. It reads one JSON request a line and answers each with one number,
-//! so that the driver can interleave our timings with those of the peers.
-
-mod cases;
-mod training;
+//! The loop of a worker, on any version of burn. It reads one JSON request a line and answers each
+//! with one number, so that the driver can interleave our timings with those of the peers.
 
 use std::io::BufRead;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use crate::cases::{Case, Work};
+/// Does some calls, and says how many.
+pub type Work = Box<dyn FnMut() -> usize>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Request {
+enum Request<Case> {
     /// Builds a case, and answers with its number.
     Prepare(Case),
     /// Answers with the median seconds of one call.
@@ -39,12 +38,12 @@ fn median_seconds(work: &mut Work, budget: Duration) -> f64 {
     samples[samples.len() / 2]
 }
 
-fn main() -> Result<()> {
+pub fn serve<Case: DeserializeOwned>(prepare: impl Fn(Case) -> Result<Work>) -> Result<()> {
     let mut prepared = Vec::new();
     for line in std::io::stdin().lock().lines() {
         let answer = match serde_json::from_str(&line?)? {
             Request::Prepare(case) => {
-                prepared.push(case.prepare()?);
+                prepared.push(prepare(case)?);
                 (prepared.len() - 1) as f64
             }
             Request::Time { case, seconds } => median_seconds(

@@ -8,7 +8,8 @@ use burn::optim::{AdamConfig, GradientsParams, Optimizer};
 use burn::tensor::activation::relu;
 use qtensor::{Config, Cpu, Training};
 
-use crate::cases::{Work, random};
+use crate::cases::random;
+use crate::serve::Work;
 
 type Train = Autodiff<Cpu>;
 type Layers = Vec<Linear<Train>>;
