@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use qtensor_core::{Axis, Grid, Layout, View};
+use qtensor_core::{Axis, Grid, Int8, Layout, View};
 
 use crate::matmul::{Cuts, Packed};
 use crate::moves::{self, Slotted};
@@ -158,4 +158,11 @@ pub fn plain_grid<F>(grid: Grid<Buffer, F>) -> Grid<Arc<Vec<i8>>, F> {
         Form::Packed(_) => unreachable!("only codes are multiplied"),
     };
     Grid { scales: grid.scales, zero_points: grid.zero_points.map(plain), layout: grid.layout }
+}
+
+/// The same tensor, with its codes and zero points in plain memory.
+pub fn plain<F>(tensor: Int8<&Buffer, F>) -> Int8<Arc<Vec<i8>>, F> {
+    let Int8 { codes, grid: Grid { scales, zero_points, layout } } = tensor;
+    let grid = plain_grid(Grid { scales, zero_points: zero_points.cloned(), layout });
+    Int8 { codes: codes.buffer.plain(&codes.layout), grid }
 }

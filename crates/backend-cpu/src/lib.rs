@@ -5,6 +5,7 @@
 
 mod buffer;
 mod convert;
+mod depthwise;
 mod elementwise;
 mod idle;
 mod images;
@@ -22,7 +23,7 @@ mod tile;
 mod transpose;
 mod values;
 
-pub use buffer::{Buffer, plain_grid};
+pub use buffer::{Buffer, plain, plain_grid};
 pub use elementwise::{evaluate, test};
 pub use images::{ChannelAffine, max_pool};
 pub use isa::{Isa, IsaError};

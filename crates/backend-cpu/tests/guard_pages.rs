@@ -4,8 +4,8 @@
 
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{
-    Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Params, Ranges, Rounding, Unary, View,
-    Window, reference,
+    Activations, Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Rounding, Unary,
+    View, Window, reference,
 };
 use region::Protection;
 
@@ -196,7 +196,8 @@ fn convolutions_stay_in_bounds() {
         ([2, 5, 5, 33], window([1, 2], [2, 3], [0, 2], [1, 1]), 70, 21),
     ] {
         let depth = window.kernel[0] * window.kernel[1] * shape[3];
-        let params = Params { scale: 1.0, zero_point: -7 };
+        // A range of 255, so that whole numbers are exact.
+        let rule = Activations::Int8InRange { min: -121.0, max: 134.0 };
         for edge in [Edge::Start, Edge::End] {
             let (images, weights) =
                 (edge.floats(&shape), edge.int8(&[depth, outputs], &[block, 1]));
@@ -208,11 +209,38 @@ fn convolutions_stay_in_bounds() {
             let expected = reference::matmul(lhs, weights.clone(), None, &result);
             let held = weights.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
             for isa in Isa::ALL.into_iter().filter(|isa| isa.is_supported()) {
-                let weights = held.map(|it| it, |&it| it);
-                let actual =
-                    isa.force(|| cpu::convolve(&images, Some(params), window, weights, None));
+                let mut weights = held.map(|it| it, |&it| it);
+                weights.codes.layout.expand(&[1, depth, outputs]);
+                weights.grid.layout.expand(&[1, depth, outputs]);
+                let actual = isa.force(|| cpu::convolve(&images, rule, window, weights, None));
                 assert!(actual.unwrap().unwrap()[..] == expected, "{isa}, {shape:?}, {window:?}");
             }
         }
     }
+}
+
+#[test]
+fn depthwise_convolutions_stay_in_bounds() {
+    everywhere(|edge, side, channels| {
+        let (images, channels) = (edge.floats(&[1, side, 2, channels + 1]), channels + 1);
+        let weights = edge.int8(&[channels, 2, 1], &[1, 2, 1]);
+        let (held, bias) =
+            (weights.map(|it| Buffer::new(it.to_vec()), |&it| it), edge.floats(&[channels]).buffer);
+        let window = Window { kernel: [1, 2], stride: [1, 1], padding: [0, 0], dilation: [1, 1] };
+        let actual = cpu::convolve(
+            &images,
+            Activations::Float,
+            window,
+            held.map(|it| it, |&it| it),
+            Some(bias),
+        );
+        let weights = reference::evaluate(Expr::Read(Operand::Int8(weights)), &[channels, 2, 1]);
+        let expected = images.buffer.chunks(2 * channels).flat_map(|x| {
+            let weights = &weights;
+            (0..channels).map(move |at| {
+                x[at] * weights[2 * at] + x[channels + at] * weights[2 * at + 1] + bias[at]
+            })
+        });
+        assert_eq!(actual.unwrap()[..], Vec::from_iter(expected));
+    });
 }

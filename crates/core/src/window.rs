@@ -17,6 +17,21 @@ impl Window {
         (self.kernel[axis].max(1) - 1) * self.dilation[axis] + 1
     }
 
+    /// Where each tap along an axis falls at one index of the result, unless that is in the padding
+    /// of an image of `len` positions.
+    #[inline]
+    pub fn taps(
+        self,
+        axis: usize,
+        index: usize,
+        len: usize,
+    ) -> impl Iterator<Item = Option<usize>> {
+        let padded = move |tap| index * self.stride[axis] + tap * self.dilation[axis];
+        (0..self.kernel[axis]).map(move |tap| {
+            usize::checked_sub(padded(tap), self.padding[axis]).filter(|&at| at < len)
+        })
+    }
+
     /// The size of the result, if the window fits the padded image.
     pub fn result(self, size: [usize; 2]) -> Option<[usize; 2]> {
         let along = |axis: usize| {

@@ -7,11 +7,10 @@ use burn_backend::ops::{ActivationOps, FloatTensorOps, ModuleOps};
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
 use burn_backend::{Backend, BoolDType, ExecutionError, Shape};
 pub use qtensor_core::{
-    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Params, Part, Ranges, Rounding, Span, View,
-    Window,
+    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, Rounding, Span, View, Window,
 };
 
-use crate::Mode;
+use crate::{Activations, Mode};
 
 /// The device type of `K`.
 pub type Device<K> = burn_backend::tensor::Device<<K as Kernels>::Inner>;
@@ -164,12 +163,12 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         device: &Device<Self>,
     ) -> Dense<Self>;
 
-    /// A convolution in one group, if the device has a kernel of its own for it. Each image is
-    /// rounded affinely, with `params` or over its own range, and gives NaN if it holds one.
-    /// `weights` has a row for each kernel row, kernel column and channel.
+    /// A convolution, if the device has a kernel of its own for it. `weights` has a matrix for each
+    /// group, with a row for each kernel row, kernel column and channel. An image that is rounded
+    /// and holds NaN gives NaN.
     fn convolve(
         _images: &Dense<Self>,
-        _params: Option<Params>,
+        _activations: Activations,
         _window: Window,
         _weights: Stored<Self>,
         _bias: Option<Self::Floats>,

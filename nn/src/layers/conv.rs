@@ -55,7 +55,7 @@ impl Conv2d {
         let (shape @ [_, channels, height, width], theirs @ [_, inputs, rows, columns]) =
             (x.dims(), weight.dims());
         assert!(
-            channels == inputs * self.groups,
+            channels == inputs * self.groups && theirs[0].is_multiple_of(self.groups),
             "qtensor: an input of shape {shape:?} does not fit a weight of shape {theirs:?} in {} group(s)",
             self.groups
         );
@@ -67,9 +67,7 @@ impl Conv2d {
             (x, padding) = (x.pad(sides, PadMode::Constant(0.0)), [0; 2]);
         }
 
-        let codes = weight
-            .for_kernels(&x, bias.as_ref())
-            .filter(|_| weight.activations() != Activations::Float);
+        let codes = weight.for_kernels(&x, bias.as_ref());
         let window = Window { kernel, stride, padding, dilation };
         let y = codes
             .and_then(|codes| self.directly(codes, &x, bias.clone(), window))
@@ -82,7 +80,11 @@ impl Conv2d {
                     )
                 };
                 conv2d(
-                    if codes.is_some() { rounded(x) } else { weight.saturated(x) },
+                    if codes.is_some() && weight.activations() != Activations::Float {
+                        rounded(x)
+                    } else {
+                        weight.saturated(x)
+                    },
                     weight.lines(None).reshape(theirs),
                     bias.map(|bias| cast(bias, DType::F32)),
                     ConvOptions::new(stride, padding, dilation, self.groups),
@@ -105,7 +107,7 @@ impl Conv2d {
         }
     }
 
-    /// The result, with its channels last in memory, if the integer kernel takes this layer.
+    /// The result, with its channels last in memory, if our kernels take this layer.
     fn directly(
         &self,
         codes: &OnHost,
@@ -114,11 +116,11 @@ impl Conv2d {
         window: Window,
     ) -> Option<Tensor<4>> {
         let ([count, _, height, width], outputs) = (x.dims(), self.weight.shape()[0]);
-        let [rows, columns] = window.result([height, width]).filter(|_| self.groups == 1)?;
-        let (images, params) =
-            (Floats::of(x.clone().permute([0, 2, 3, 1])), self.weight.activations().params());
+        let [rows, columns] = window.result([height, width])?;
+        let (images, activations) =
+            (Floats::of(x.clone().permute([0, 2, 3, 1])), self.weight.activations());
         let values = with_bias(bias, outputs, |bias| {
-            cpu::convolve(&images.view(), params, window, codes.matrix()?, bias)
+            cpu::convolve(&images.view(), activations, window, codes.matrices(self.groups)?, bias)
         })?;
         Some(flex::tensor(values, [count, rows, columns, outputs]).permute([0, 3, 1, 2]))
     }

@@ -90,7 +90,7 @@ impl Linear {
         };
         let lhs =
             Lhs { operand: Operand::Float(rows), rounding: self.weight.activations().rounding() };
-        let rhs = codes.matrix().expect("the weight has two axes");
+        let rhs = codes.matrix();
         flex::tensor(
             with_bias(bias, outputs, |bias| cpu::matmul(lhs, rhs, bias, &[tall[0], outputs])),
             shape,

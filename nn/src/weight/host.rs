@@ -48,17 +48,23 @@ impl OnHost {
             + grid.zero_points.as_ref().map_or(0, Buffer::bytes)
     }
 
-    /// The right side of the layer's product, unless its blocks do not suit a matrix.
-    pub fn matrix(&self) -> Option<Int8<&Buffer, &[f32]>> {
+    /// The right side of a linear layer's product.
+    pub fn matrix(&self) -> Int8<&Buffer, &[f32]> {
         let mut matrix = self.0.map(|it| it, Vec::as_slice);
-        for layout in [&mut matrix.codes.layout, &mut matrix.grid.layout] {
-            if layout.rank() > 2 {
-                let shape = [layout.axes[0].len, layout.shape()[1..].iter().product()];
-                *layout = layout.permuted(&channels_last(layout.rank())).reshaped(&shape)?;
-            }
-            layout.axes.swap(0, 1);
+        matrix.codes.layout.axes.swap(0, 1);
+        matrix.grid.layout.axes.swap(0, 1);
+        matrix
+    }
+
+    /// That of each group of a convolution, unless its blocks do not suit a matrix.
+    pub fn matrices(&self, groups: usize) -> Option<Int8<&Buffer, &[f32]>> {
+        let mut matrices = self.0.map(|it| it, Vec::as_slice);
+        for layout in [&mut matrices.codes.layout, &mut matrices.grid.layout] {
+            let shape = [groups, layout.axes[0].len / groups, layout.shape()[1..].iter().product()];
+            *layout =
+                layout.permuted(&channels_last(layout.rank())).reshaped(&shape)?.swapped(1, 2);
         }
-        Some(matrix)
+        Some(matrices)
     }
 
     /// The row-major codes, scales and zero points.
@@ -77,12 +83,8 @@ impl OnHost {
     /// On burn-flex, the values at all or some of the indices along axis 0, as rows.
     pub fn lines(&self, chosen: Option<Tensor<1, Int>>) -> Tensor<2> {
         let picked = chosen.map(|chosen| self.select(&list(chosen.into_data())));
-        let Int8 { codes, grid } = picked.as_ref().unwrap_or(&self.0);
-        let plain = Int8 {
-            codes: codes.buffer.plain(&codes.layout),
-            grid: cpu::plain_grid(grid.map(Buffer::clone, Vec::as_slice)),
-        };
-        let shape = codes.layout.shape();
+        let tensor = picked.as_ref().unwrap_or(&self.0).map(|it| it, Vec::as_slice);
+        let (shape, plain) = (tensor.codes.layout.shape(), cpu::plain(tensor));
         let values =
             cpu::evaluate(Expr::Read(Operand::Int8(plain.map(|it| &it[..], |&it| it))), &shape);
         flex::tensor(values, [shape[0], shape[1..].iter().product()])

@@ -53,15 +53,7 @@ pub fn attention(
         let start = ((matrix / heads * rows + range.start) * heads + matrix % heads) * width;
         // SAFETY: the scores are this thread's own.
         let block = unsafe { Block::new(Output::new(scores), 0, count, pitch, None) };
-        dispatch!(isa, |s| float::multiply(
-            s,
-            isa,
-            queries,
-            &Columns::Other(&keys),
-            0..pitch / LANES,
-            &block,
-            slab
-        ));
+        float::multiply(isa, queries, &Columns::Other(&keys), 0..pitch / LANES, &block, slab);
         dispatch!(isa, |s| {
             let mut unscaled = factor;
             if !masks.is_empty() || factor.is_sign_negative() || !factor.is_normal() {
@@ -81,15 +73,14 @@ pub fn attention(
             depth: count,
             factors: Some(shares),
         };
-        dispatch!(isa, |s| float::multiply(
-            s,
+        float::multiply(
             isa,
             weights,
             &Columns::Other(&values),
             0..width.div_ceil(LANES),
             &block,
-            slab
-        ));
+            slab,
+        );
     };
     // SAFETY: the pieces cover every query of every head.
     unsafe {

@@ -1,11 +1,14 @@
 //! Convolutions, as products of patches.
 
-use qtensor_core::{Axis, Expr, Extent, Grid, Int8, Layout, Mode, Operand, Params, View, Window};
+use qtensor_core::{
+    Activations, Axis, Expr, Extent, Grid, Int8, Layout, Mode, Operand, Params, View, Window,
+};
 
 use super::patches::Patches;
 use super::product::Left;
-use super::{Rhs, each_matrix, has_long_segments, with_packed};
-use crate::{Values, evaluate, moves, quantize};
+use super::right::Right;
+use super::{Rhs, each_matrix, has_long_segments};
+use crate::{RowMajor, Values, depthwise, evaluate, moves, plain, quantize};
 
 /// How each of `count` images is rounded. One that holds NaN becomes NaN.
 fn image_params(images: &[f32], count: usize, given: Option<Params>) -> Vec<Params> {
@@ -33,36 +36,55 @@ pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32
     evaluate(Expr::Read(Operand::Int8(Int8 { codes: View { buffer, layout }, grid })), &shape)
 }
 
-/// The convolution of `images`, each rounded to int8 as a whole, over the given parameters or over
-/// its own range. Its weights are a matrix: a row for each kernel row, kernel column and channel,
-/// and a column for each output.
+/// The convolution of `images`, each of which is rounded as a whole if `activations` ask for that.
 ///
 /// The axes of the images and of the result are the image, the row, the column and the channel.
-/// There is no result if any side is empty, if the window does not fit, or if the weights' scales
-/// change too often for integer products.
+/// `weights` has a matrix for each group: a row for each kernel row, kernel column and channel, and
+/// a column for each output.
+///
+/// There is no result if any side is empty, or if the window does not fit. Unless each channel is
+/// its own group, there is none for scales that change every few rows either.
 pub fn convolve(
     images: &View<&[f32]>,
-    params: Option<Params>,
+    activations: Activations,
     window: Window,
     weights: Rhs<'_>,
     bias: Option<&[f32]>,
 ) -> Option<Values<f32>> {
-    let [count, height, width, channels] = [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
-    let [depth, outputs] = [0, 1].map(|axis| weights.codes.layout.axes[axis].len);
-    assert_eq!(depth, window.kernel[0] * window.kernel[1] * channels);
-    let (whole, result) = (Axis::shared(depth), window.result([height, width])?);
-    if images.layout.len() * depth * outputs == 0
-        || !has_long_segments(whole, weights.grid.layout.axes[0])
-    {
+    let shape @ [count, height, width, channels] =
+        [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
+    let [groups, depth, outputs] = [0, 1, 2].map(|axis| weights.codes.layout.axes[axis].len);
+    assert_eq!(groups * depth, window.kernel[0] * window.kernel[1] * channels);
+    let result =
+        window.result([height, width]).filter(|_| images.layout.len() * depth * outputs > 0)?;
+    let (whole, is_rounded) = (Axis::shared(depth), activations != Activations::Float);
+
+    if groups > 1 && groups == channels && outputs == 1 {
+        let images = match is_rounded {
+            true => RowMajor::Copied(round_images(images, activations.params())),
+            false => moves::row_major(images),
+        };
+        let plain = plain(weights);
+        let mut by_tap = Operand::Int8(plain.map(|it| &it[..], |&it| it));
+        by_tap.layouts_mut().for_each(|layout| *layout = layout.permuted(&[1, 2, 0]));
+        let weights = evaluate(Expr::Read(by_tap), &[depth, 1, groups]);
+        return Some(depthwise::convolve(&images, shape, window, result, &weights, bias));
+    }
+    if !has_long_segments(whole, weights.grid.layout.axes[1]) {
         return None;
     }
-    let images = moves::row_major(images);
-    let params = &image_params(&images, count, params);
-    let patches =
-        Patches { images: &images, size: [height, width], channels, window, result, params };
-    Some(each_matrix(&[count * result[0] * result[1], outputs], depth, bias, |product, _| {
-        with_packed(&weights, 0, whole, patches.line(), |packed, grid| {
-            product.in_integers(Left::Patches(&patches), packed, grid);
-        });
-    }))
+    let images = &moves::row_major(images)[..];
+    let patches = Patches { images, size: [height, width], channels, groups, window, result };
+    let params = is_rounded.then(|| image_params(images, count, activations.params()));
+    let sides =
+        Vec::from_iter((0..groups).map(|group| Right::new(&weights, group, whole, patches.line())));
+    Some(each_matrix(
+        &[count * result[0] * result[1], groups * outputs],
+        depth,
+        bias,
+        |product, _| match &params {
+            Some(params) => product.in_integers(Left::Patches(&patches, params), &sides),
+            None => product.patches_in_float(&patches, &sides),
+        },
+    ))
 }

@@ -12,6 +12,7 @@ use super::integer::slots;
 use super::packed::{DEPTH, Packed, row_of};
 use super::sweep::{Block, STRIP, TileKernel, sweep, unrolled};
 use crate::elementwise::write_operand;
+use crate::isa::dispatch;
 use crate::output::Dest;
 use crate::simd::{LANES, Simd};
 use crate::tile::Tile;
@@ -92,8 +93,20 @@ pub fn copy_rows(
     }
 }
 
+/// Writes the product of `rows` and these panels of `columns`.
+pub fn multiply(
+    isa: Isa,
+    rows: FloatRows<'_>,
+    columns: &Columns<'_>,
+    panels: Range<usize>,
+    block: &Block<'_>,
+    slab: &mut Vec<Line>,
+) {
+    dispatch!(isa, |s| by_slabs(s, isa, rows, columns, panels, block, slab));
+}
+
 #[inline(always)]
-pub fn multiply<S: Simd>(
+fn by_slabs<S: Simd>(
     s: S,
     isa: Isa,
     rows: FloatRows<'_>,

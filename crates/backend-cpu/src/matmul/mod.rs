@@ -10,11 +10,12 @@ mod lookahead;
 mod packed;
 mod patches;
 mod product;
+mod right;
 mod rounding;
 mod rows;
 mod sweep;
 
-use qtensor_core::{Axis, Grid, Int8, Layout, Lhs, Operand, Rounding, View};
+use qtensor_core::{Axis, Int8, Lhs, Operand, Rounding, View};
 
 pub use self::attention::attention;
 pub use self::convolve::{convolve, round_images};
@@ -22,8 +23,9 @@ pub(crate) use self::cuts::Cuts;
 use self::float::Columns;
 pub(crate) use self::packed::Packed;
 use self::product::{Left, Product, threads_for};
+use self::right::Right;
 use crate::output::Output;
-use crate::{Buffer, Isa, Values, moves, plain_grid, pool};
+use crate::{Buffer, Isa, Values, plain, pool};
 
 /// Scales that change more often than this along the inner axis would spend more time on scaling
 /// and padding than on integer products, so the float tile takes them.
@@ -51,15 +53,16 @@ pub fn matmul(
             _ => (Axis::shared(depth), lhs.rounding != Rounding::None),
         };
         if has_long_segments(lhs_axis, rhs.grid.layout.axes[shape.len() - 2]) {
-            return with_packed(&rhs, batch, lhs_axis, depth, |packed, grid| match is_integer {
-                true => product.in_integers(Left::Matrix(&lhs), packed, grid),
-                false => product.in_float(&lhs, &Columns::Packed(packed, grid)),
-            });
+            let right = Right::new(&rhs, batch, lhs_axis, depth);
+            return match is_integer {
+                true => product.in_integers(Left::Matrix(&lhs), &[right]),
+                false => product.in_float(&lhs, &Columns::Packed(&right.packed, &right.grid())),
+            };
         }
-        let matrix = Int8 {
-            codes: rhs.codes.buffer.plain(&rhs.codes.layout.matrix(batch)),
-            grid: grid_of(&rhs, batch),
-        };
+        let mut matrix = rhs.clone();
+        (matrix.codes.layout, matrix.grid.layout) =
+            (rhs.codes.layout.matrix(batch), rhs.grid.layout.matrix(batch));
+        let matrix = plain(matrix);
         product.in_float(&lhs, &Columns::Other(&Operand::Int8(matrix.map(|it| &it[..], |&it| it))));
     })
 }
@@ -75,43 +78,6 @@ pub fn matmul_float(lhs: View<&[f32]>, rhs: View<&[f32]>, shape: &[usize]) -> Va
             &Columns::Other(&side(&rhs)),
         );
     })
-}
-
-fn grid_of<'a>(rhs: &Rhs<'a>, batch: usize) -> Grid<std::sync::Arc<Vec<i8>>, &'a [f32]> {
-    let Grid { scales, zero_points, layout } = &rhs.grid;
-    plain_grid(Grid {
-        scales: *scales,
-        zero_points: zero_points.cloned(),
-        layout: layout.matrix(batch),
-    })
-}
-
-/// Hands over one matrix of `rhs` in its packed form, and its grid with a slot for each column.
-fn with_packed(
-    rhs: &Rhs<'_>,
-    batch: usize,
-    lhs_axis: Axis,
-    line: usize,
-    multiply: impl FnOnce(&Packed, &Grid<&[i8], &[f32]>),
-) {
-    let grid = grid_of(rhs, batch);
-    let grid = grid.map(|it| &it[..], |&it| it);
-    let packed = rhs.codes.buffer.packed(
-        &rhs.codes.layout.matrix(batch),
-        lhs_axis,
-        grid.layout.axes[0],
-        line,
-    );
-    lookahead::announce(&packed);
-    if grid.layout.inner().is_dense() {
-        return multiply(&packed, &grid);
-    }
-    let block = [grid.layout.axes[0].run(), 1];
-    let source = grid.layout.per_block(&block);
-    let scales = moves::copy(&View { buffer: grid.scales, layout: source.clone() });
-    let zero_points = grid.zero_points.map(|buffer| moves::copy(&View { buffer, layout: source }));
-    let layout = Layout::blocked(&grid.layout.shape(), &block);
-    multiply(&packed, &Grid { scales: &scales, zero_points: zero_points.as_deref(), layout });
 }
 
 /// Calls `multiply` for each matrix of a batch. It must run the product that it is given.

@@ -1,5 +1,5 @@
-//! A convolution's patches as the rows of an integer product. Each task rounds the part of the
-//! images that it needs, and the tile reads the patches from there in place.
+//! A convolution's patches as the rows of a product. For an integer one, each task rounds the part of
+//! the images that it needs, and the tile reads the patches from there in place.
 
 use std::ops::Range;
 
@@ -15,16 +15,21 @@ pub struct Patches<'a> {
     pub images: &'a [f32],
     pub size: [usize; 2],
     pub channels: usize,
+    pub groups: usize,
     pub window: Window,
     pub result: [usize; 2],
-    /// How each image is rounded.
-    pub params: &'a [Params],
 }
 
 impl Patches<'_> {
     /// How many of a patch's values are neighbours in the image.
     pub fn line(&self) -> usize {
-        self.channels * if self.window.dilation[1] == 1 { self.window.kernel[1] } else { 1 }
+        let is_whole = self.groups == 1 && self.window.dilation[1] == 1;
+        self.channels / self.groups * if is_whole { self.window.kernel[1] } else { 1 }
+    }
+
+    /// Moves `rows` on from the channels of one group to those of the next.
+    pub fn next_group(&self, rows: &mut Rows) {
+        rows.offsets.iter_mut().for_each(|offset| *offset += self.channels / self.groups);
     }
 
     /// The positions in the padded image that some positions of the result read along an axis.
@@ -33,9 +38,17 @@ impl Patches<'_> {
         results.start * stride..(results.end - 1) * stride + self.window.extent(axis)
     }
 
-    /// Makes `rows` the patches of these pixels of the result.
+    /// Makes `rows` the patches of these pixels of the result, in the first group. `params` says
+    /// how each image is rounded.
     #[inline(always)]
-    pub fn round<S: Simd>(&self, s: S, pixels: Range<usize>, cuts: &Cuts, rows: &mut Rows) {
+    pub fn round<S: Simd>(
+        &self,
+        s: S,
+        pixels: Range<usize>,
+        params: &[Params],
+        cuts: &Cuts,
+        rows: &mut Rows,
+    ) {
         let Self { channels, window: Window { kernel, stride, dilation, .. }, .. } = *self;
         let ([height, width], count) = (self.result, pixels.len());
         let lines = pixels.start / width..pixels.end.div_ceil(width);
@@ -50,7 +63,8 @@ impl Patches<'_> {
         let total: usize = images.clone().map(|image| self.reach(0, lines_of(image)).len()).sum();
         rows.reset(count, total * pitch, cuts);
         rows.offsets.extend(cuts.runs.iter().map(|run| {
-            let (tap, channel) = (run.rows.start / channels, run.rows.start % channels);
+            let inputs = channels / self.groups;
+            let (tap, channel) = (run.rows.start / inputs, run.rows.start % inputs);
             tap / kernel[1] * dilation[0] * pitch
                 + tap % kernel[1] * dilation[1] * channels
                 + channel
@@ -59,7 +73,13 @@ impl Patches<'_> {
         for image in images {
             let (start, done) = (end, rows.starts.len());
             for line in self.reach(0, lines_of(image)) {
-                self.round_line(s, image, line, columns.clone(), &mut rows.bytes[end..]);
+                self.round_line(
+                    s,
+                    [image, line],
+                    params[image],
+                    columns.clone(),
+                    &mut rows.bytes[end..],
+                );
                 end += pitch;
             }
             for (index, line) in lines_of(image).enumerate() {
@@ -70,7 +90,27 @@ impl Patches<'_> {
                     .extend(within.map(|x| start + (x * stride[1] - columns.start) * channels));
             }
             for pieces in rows.pieces.chunks_mut(count) {
-                pieces[done..rows.starts.len()].fill(Piece::new(self.params[image]));
+                pieces[done..rows.starts.len()].fill(Piece::new(params[image]));
+            }
+        }
+    }
+
+    /// Makes `floats` the patches of these pixels of the result, in one group.
+    pub fn copy(&self, pixels: Range<usize>, group: usize, floats: &mut Vec<f32>) {
+        let Self { size: [height, width], result: [rows, columns], channels, window, .. } = *self;
+        let inputs = channels / self.groups;
+        floats.clear();
+        for pixel in pixels {
+            let (line, column) = (pixel / columns, pixel % columns);
+            for y in window.taps(0, line % rows, height) {
+                for x in window.taps(1, column, width) {
+                    match y.zip(x).map(|(y, x)| (line / rows * height + y) * width + x) {
+                        Some(at) => {
+                            floats.extend(&self.images[at * channels + group * inputs..][..inputs])
+                        }
+                        None => floats.resize(floats.len() + inputs, 0.0),
+                    }
+                }
             }
         }
     }
@@ -80,13 +120,13 @@ impl Patches<'_> {
     fn round_line<S: Simd>(
         &self,
         s: S,
-        image: usize,
-        line: usize,
+        [image, line]: [usize; 2],
+        params: Params,
         columns: Range<usize>,
         bytes: &mut [u8],
     ) {
         let Self { size: [height, width], channels, window, .. } = *self;
-        let ([top, left], params) = (window.padding, self.params[image]);
+        let [top, left] = window.padding;
         let inside = columns.start.max(left)..columns.end.min(left + width);
         let mut filled = 0..0;
         if (top..top + height).contains(&line) && !inside.is_empty() {

@@ -4,13 +4,13 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use qtensor_core::{Grid, Lhs, Operand, Rounding};
+use qtensor_core::{Lhs, Operand, Params, Rounding};
 
 use super::cuts::Cuts;
 use super::float::{self, Columns, FloatRows, Line};
 use super::integer::IntegerProduct;
-use super::packed::Packed;
 use super::patches::Patches;
+use super::right::Right;
 use super::rows::Rows;
 use super::sweep::{Block, STRIP, sweep};
 use crate::isa::dispatch;
@@ -45,7 +45,8 @@ thread_local! {
 /// Where the rows of an integer product come from.
 pub enum Left<'a> {
     Matrix(&'a Lhs<&'a [i8], &'a [f32]>),
-    Patches(&'a Patches<'a>),
+    /// With the rounding of each image.
+    Patches(&'a Patches<'a>, &'a [Params]),
 }
 
 /// Each of its methods writes every slot of the matrix.
@@ -62,16 +63,17 @@ pub struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// Shares out blocks of rows and panels. Each task prepares its own rows, so tasks never wait
-    /// for each other.
+    /// Shares out blocks of rows, and of the panels in `width` columns. Each task prepares its own
+    /// rows, so tasks never wait for each other.
     fn each_block(
         &self,
         most_rows: usize,
+        width: usize,
         task: impl Fn(Range<usize>, Range<usize>, Block<'_>, &mut Workspace) + Sync,
     ) {
         /// With fewer rows than this, a task would wait on reading the whole right side.
         const LEAST_ROWS: usize = 24;
-        let strips = self.columns.div_ceil(STRIP * LANES);
+        let strips = width.div_ceil(STRIP * LANES);
         let mut bands = self.rows.div_ceil(most_rows);
         let shared = bands.next_multiple_of(self.threads);
         // Splitting columns repeats the work on the rows, which only wide results can afford.
@@ -83,8 +85,7 @@ impl Product<'_> {
         let run = |index: usize| {
             let (band, part) = (index / parts, index % parts);
             let rows = self.rows * band / bands..self.rows * (band + 1) / bands;
-            let edge =
-                |part: usize| (strips * part / parts * STRIP).min(self.columns.div_ceil(LANES));
+            let edge = |part: usize| (strips * part / parts * STRIP).min(width.div_ceil(LANES));
             let start = self.start + rows.start * self.columns;
             // SAFETY: no two tasks have the same rows and panels.
             let block =
@@ -100,34 +101,46 @@ impl Product<'_> {
         }
     }
 
-    pub fn in_integers(&self, left: Left<'_>, packed: &Packed, grid: &Grid<&[i8], &[f32]>) {
-        let cuts = packed.cuts();
+    /// `sides` has a right side for each group of channels, whose results lie side by side.
+    pub fn in_integers(&self, left: Left<'_>, sides: &[Right<'_>]) {
+        let (cuts, width) = (sides[0].packed.cuts(), self.columns / sides.len());
         let most_rows = match left {
             Left::Matrix(_) => self.rows_in_budget(),
             // Neighbouring patches share their bytes, and those at a band's edge are rounded twice.
-            Left::Patches(it) => (ROW_BUDGET
+            Left::Patches(it, _) => (ROW_BUDGET
                 / (it.channels * it.window.stride[0] * it.window.stride[1]))
                 .clamp(6, 2048),
         };
-        self.each_block(most_rows, |range, panels, block, Workspace { rows, floats, .. }| {
-            match left {
-                Left::Patches(patches) => {
-                    dispatch!(self.isa, |s| patches.round(s, range, cuts, rows))
+        self.each_block(
+            most_rows,
+            width,
+            |range, panels, block, Workspace { rows, floats, .. }| {
+                match left {
+                    Left::Patches(patches, params) => {
+                        dispatch!(self.isa, |s| patches.round(s, range, params, cuts, rows))
+                    }
+                    Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
+                        dispatch!(self.isa, |_s| rows.copy(matrix, range, cuts));
+                    }
+                    Left::Matrix(Lhs { operand, rounding }) => {
+                        let floats = FloatRows::of(self.isa, operand, range, self.depth, floats);
+                        round(self.isa, rows, floats, *rounding, cuts);
+                    }
                 }
-                Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
-                    dispatch!(self.isa, |_s| rows.copy(matrix, range, cuts));
+                for (group, side) in sides.iter().enumerate() {
+                    if let (1.., Left::Patches(patches, _)) = (group, &left) {
+                        patches.next_group(rows);
+                    }
+                    let (grid, block) =
+                        (side.grid(), block.part(group * width..(group + 1) * width));
+                    if grid.zero_points.is_some() {
+                        dispatch!(self.isa, |_s| rows.find_sums(cuts));
+                    }
+                    let product = IntegerProduct::new(rows, &side.packed, &grid, block);
+                    dispatch!(self.isa, |s| sweep(s, &product, rows.starts.len(), panels.clone()));
                 }
-                Left::Matrix(Lhs { operand, rounding }) => {
-                    let floats = FloatRows::of(self.isa, operand, range, self.depth, floats);
-                    round(self.isa, rows, floats, *rounding, cuts);
-                }
-            }
-            if grid.zero_points.is_some() {
-                dispatch!(self.isa, |_s| rows.find_sums(cuts));
-            }
-            let product = IntegerProduct::new(rows, packed, grid, block);
-            dispatch!(self.isa, |s| sweep(s, &product, rows.starts.len(), panels));
-        });
+            },
+        );
     }
 
     fn rows_in_budget(&self) -> usize {
@@ -138,6 +151,7 @@ impl Product<'_> {
         let (isa, depth) = (self.isa, self.depth);
         self.each_block(
             self.rows_in_budget(),
+            self.columns,
             |range, panels, block, Workspace { rows, floats, slab, .. }| {
                 let left = if lhs.rounding == Rounding::None {
                     FloatRows::of(isa, &lhs.operand, range, depth, floats)
@@ -150,7 +164,33 @@ impl Product<'_> {
                     }
                     FloatRows::dense(floats, depth)
                 };
-                dispatch!(isa, |s| float::multiply(s, isa, left, columns, panels, &block, slab));
+                float::multiply(isa, left, columns, panels, &block, slab);
+            },
+        );
+    }
+
+    /// As [`in_integers`](Self::in_integers), for patches that stay in float.
+    pub fn patches_in_float(&self, patches: &Patches<'_>, sides: &[Right<'_>]) {
+        let width = self.columns / sides.len();
+        self.each_block(
+            self.rows_in_budget(),
+            width,
+            |range, panels, block, Workspace { floats, slab, .. }| {
+                for (group, side) in sides.iter().enumerate() {
+                    patches.copy(range.clone(), group, floats);
+                    let (left, block) = (
+                        FloatRows::dense(floats, self.depth),
+                        block.part(group * width..(group + 1) * width),
+                    );
+                    float::multiply(
+                        self.isa,
+                        left,
+                        &Columns::Packed(&side.packed, &side.grid()),
+                        panels.clone(),
+                        &block,
+                        slab,
+                    );
+                }
             },
         );
     }

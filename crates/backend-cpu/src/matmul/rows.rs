@@ -144,6 +144,7 @@ impl Rows {
         for (segment, pieces) in cuts.segments.iter().zip(self.pieces.chunks_mut(self.starts.len()))
         {
             for (piece, start) in pieces.iter_mut().zip(&self.starts) {
+                piece.sum = 0;
                 for run in segment.runs.clone() {
                     let bytes =
                         &self.bytes[start + self.offsets[run]..][..cuts.runs[run].rows.len()];

@@ -80,6 +80,13 @@ impl<'a> Block<'a> {
         Self { output, start, columns, pitch, bias }
     }
 
+    /// The same rows and panels of some of the columns, which are counted from 0 again.
+    pub fn part(&self, columns: Range<usize>) -> Self {
+        assert!(columns.end <= self.columns);
+        let bias = self.bias.map(|bias| &bias[columns.clone()]);
+        Self { start: self.start + columns.start, columns: columns.len(), bias, ..*self }
+    }
+
     /// The columns of `P` panels from `panel` on.
     #[inline(always)]
     pub fn span<const P: usize>(&self, panel: usize) -> Range<usize> {

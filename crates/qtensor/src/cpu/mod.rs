@@ -11,13 +11,13 @@ use std::marker::PhantomData;
 use burn_backend::tensor::{BoolTensor, FloatTensor};
 use burn_backend::{BoolDType, ExecutionError, Shape, TensorData, TensorMetadata};
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
-use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Params, Ranges, Span, View, Window};
+use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Ranges, Span, View, Window};
 
 use self::floats::CHANNELS_LAST;
 use self::host::Host;
 use self::storage::{Floats, Plain};
 use crate::kernels::{Fused, Input, Kernels, Storage, Stored, Term};
-use crate::{Int8Backend, Mode};
+use crate::{Activations, Int8Backend, Mode};
 
 /// The int8 backend for CPUs, over burn-flex.
 pub type Cpu = Int8Backend<CpuKernels<burn_flex::Flex>>;
@@ -127,7 +127,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
 
     fn convolve(
         images: &FloatTensor<B>,
-        params: Option<Params>,
+        activations: Activations,
         window: Window,
         weights: Stored<Self>,
         bias: Option<Floats<B>>,
@@ -137,12 +137,12 @@ impl<B: Host> Kernels for CpuKernels<B> {
         let [rows, columns] = window.result([height, width])?;
         let values = cpu::convolve(
             &View { buffer: B::slots(&buffer), layout: layout.permuted(&CHANNELS_LAST) },
-            params,
+            activations,
             window,
             weights.map(|it| it, Floats::slice),
             bias.as_ref().map(Floats::slice),
         )?;
-        let shape = [count, weights.codes.layout.inner().len, rows, columns];
+        let shape = [count, values.len() / (count * rows * columns), rows, columns];
         Some(floats::from_order::<B>(values, &shape, &CHANNELS_LAST))
     }
 

@@ -1,6 +1,6 @@
 //! Convolutions with a quantized weight, as products with the input's patches.
 //!
-//! Each image is quantized once, affinely over its own range, and padded with its zero point. The
+//! For a device with no kernel of its own, each image is quantized once, affinely over its own range, and padded with its zero point. The
 //! patches are then a strided view of those codes.
 
 use burn_backend::ops::{ConvOptions, FloatTensorOps, ModuleOps};
@@ -233,13 +233,10 @@ impl<K: Kernels> Quantized<K> {
         bias: Option<Dense<K>>,
         geometry: &Geometry,
     ) -> Option<Dense<K>> {
-        if geometry.groups > 1 || self.activations == Activations::Float {
-            return None;
-        }
-        let weights =
-            matrices.quantized()?.viewed(|layout| Some(layout.matrix(0).swapped(0, 1)))?;
-        let bias = bias.map(|bias| self.per_column(bias, geometry.outputs));
-        K::convolve(x, self.activations.params(), geometry.window, weights.data, bias)
+        let by_group = |layout: &Layout| Some(layout.permuted(&[1, 3, 2]));
+        let weights = matrices.quantized()?.viewed(by_group)?;
+        let bias = bias.map(|bias| self.per_column(bias, geometry.groups * geometry.outputs));
+        K::convolve(x, self.activations, geometry.window, weights.data, bias)
     }
 
     /// The weights times copies of the patches, a bounded number at a time.
