@@ -191,6 +191,11 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         Self::Inner::float_cat(parts, axis)
     }
 
+    /// The same floats, ready for an op of the inner backend that reads them in row-major order.
+    fn in_row_order(tensor: Dense<Self>) -> Dense<Self> {
+        tensor
+    }
+
     /// Writes `value` over these positions of each axis, if the device can do that in place.
     fn overwrite(_tensor: &mut Dense<Self>, _spans: &[Span], _value: &Dense<Self>) -> Option<()> {
         None

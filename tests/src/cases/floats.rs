@@ -186,3 +186,16 @@ fn writing_floats_changes_no_other_tensor<B: QBackend>() {
         Tensor::cat(vec![shared.slice_assign(s![.., ..4, ..4], patch), view], 0)
     });
 }
+
+#[testgen]
+fn forwarded_ops_take_images_with_their_channels_last<B: QBackend>() {
+    let x = float_pair::<B, 4>([2, 24, 20, 19], 1);
+    let x = apply!(|x| x.permute([0, 3, 1, 2]));
+    exact!(|x| x.clamp(0.0, 6.0));
+    exact!(|x| x.max_dim(3));
+    exact!(|x| x.clone().mask_fill(x.lower_elem(0.0), 7.0));
+    // No value passes 20, and each result is the mean of at most 24.
+    let bound = 20.0 * 24.0 * f64::from(f32::EPSILON);
+    near!(bound, 0.0, |x| x.mean_dim(2));
+    near!(bound, 0.0, |x| avg_pool2d(x, [4, 2], [4, 2], [0, 0], true, false));
+}

@@ -65,7 +65,7 @@ impl Task for Classifier {
     ) -> Result<Figures> {
         let (agreement, mut figures) =
             (Agreement::measure(self, models, paths, device, |_, _| ())?, Figures::default());
-        figures.add("input", format!("{} images", paths.len()), [("images", paths.len().into())]);
+        figures.add("input", format!("{} image(s)", paths.len()), [("images", paths.len().into())]);
         agreement.add_time(&mut figures);
         agreement.add_cosine(&mut figures);
         agreement.add_top1(&mut figures);

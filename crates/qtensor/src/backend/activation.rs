@@ -30,13 +30,13 @@ impl<K: Kernels> ActivationOps<Self> for Int8Backend<K> {
     forward! {
         leaky_relu(tensor: F, negative_slope: Scalar) -> F;
         relu_backward(output: F, grad: F) -> F;
-        prelu(tensor: F, alpha: F) -> F;
+        prelu(tensor: R, alpha: F) -> F;
         gelu_backward(x: F, grad: F) -> F;
         sigmoid_backward(output: F, grad: F) -> F;
         hard_sigmoid(tensor: F, alpha: Scalar, beta: Scalar) -> F;
         log_sigmoid(tensor: F) -> F;
-        log_softmax(tensor: F, dim: usize) -> F;
-        softmin(tensor: F, dim: usize) -> F;
+        log_softmax(tensor: R, dim: usize) -> F;
+        softmin(tensor: R, dim: usize) -> F;
         log_sigmoid_backward(x: F, grad: F) -> F;
     }
 }

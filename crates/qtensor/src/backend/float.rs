@@ -143,8 +143,9 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
     }
 
     fn float_mask_fill(tensor: Float<K>, mask: BoolTensor<Self>, value: Scalar) -> Float<K> {
-        (tensor.fused(Step::MaskFill(&mask, value)))
-            .unwrap_or_else(|| Float::Dense(K::Inner::float_mask_fill(tensor.dense(), mask, value)))
+        (tensor.fused(Step::MaskFill(&mask, value))).unwrap_or_else(|| {
+            Float::Dense(K::Inner::float_mask_fill(to_inner!(tensor: R), mask, value))
+        })
     }
 
     fn float_matmul(lhs: Float<K>, rhs: Float<K>) -> Float<K> {
@@ -272,52 +273,52 @@ impl<K: Kernels> FloatTensorOps<Self> for Int8Backend<K> {
         float_random(distribution: Distribution);
     }
 
-    read!(float_into_data(F), float_device);
+    read!(float_into_data(R), float_device);
 
     forward! {
-        float_into_int(tensor: F, out_dtype: IntDType) -> I;
+        float_into_int(tensor: R, out_dtype: IntDType) -> I;
         float_remainder(lhs: F, rhs: F) -> F;
         float_remainder_scalar(lhs: F, rhs: Scalar) -> F;
         float_cross(lhs: F, rhs: F, dim: usize) -> F;
-        float_scatter_add(dim: usize, tensor: F, indices: I, value: F) -> F;
-        float_scatter_nd(data: F, indices: I, values: F, reduction: IndexingUpdateOp) -> F;
+        float_scatter_add(dim: usize, tensor: R, indices: I, value: R) -> F;
+        float_scatter_nd(data: R, indices: I, values: F, reduction: IndexingUpdateOp) -> F;
         float_gather_nd(data: F, indices: I) -> F;
-        float_select_add(tensor: F, dim: usize, indices: I, value: F) -> F;
-        float_mask_where(tensor: F, mask: M, value: F) -> F;
+        float_select_add(tensor: R, dim: usize, indices: I, value: R) -> F;
+        float_mask_where(tensor: R, mask: M, value: R) -> F;
         float_sum(tensor: F) -> F;
-        float_sum_dim(tensor: F, dim: usize) -> F;
+        float_sum_dim(tensor: R, dim: usize) -> F;
         float_prod(tensor: F) -> F;
-        float_prod_dim(tensor: F, dim: usize) -> F;
+        float_prod_dim(tensor: R, dim: usize) -> F;
         float_mean(tensor: F) -> F;
-        float_mean_dim(tensor: F, dim: usize) -> F;
-        float_cumsum(tensor: F, dim: usize) -> F;
-        float_cumprod(tensor: F, dim: usize) -> F;
-        float_cummin(tensor: F, dim: usize) -> F;
-        float_cummax(tensor: F, dim: usize) -> F;
+        float_mean_dim(tensor: R, dim: usize) -> F;
+        float_cumsum(tensor: R, dim: usize) -> F;
+        float_cumprod(tensor: R, dim: usize) -> F;
+        float_cummin(tensor: R, dim: usize) -> F;
+        float_cummax(tensor: R, dim: usize) -> F;
         float_powi(lhs: F, rhs: I) -> F;
         float_powi_scalar_impl(lhs: F, rhs: Scalar) -> F;
         float_powf_scalar_impl(tensor: F, value: Scalar) -> F;
         float_atan2(lhs: F, rhs: F) -> F;
-        float_argmax(tensor: F, dim: usize, out_dtype: IntDType) -> I;
-        float_argtopk(tensor: F, dim: usize, k: usize, out_dtype: IntDType) -> I;
-        float_topk(tensor: F, dim: usize, k: usize) -> F;
-        float_argmin(tensor: F, dim: usize, out_dtype: IntDType) -> I;
+        float_argmax(tensor: R, dim: usize, out_dtype: IntDType) -> I;
+        float_argtopk(tensor: R, dim: usize, k: usize, out_dtype: IntDType) -> I;
+        float_topk(tensor: R, dim: usize, k: usize) -> F;
+        float_argmin(tensor: R, dim: usize, out_dtype: IntDType) -> I;
         float_max(tensor: F) -> F;
-        float_max_dim(tensor: F, dim: usize) -> F;
-        float_max_dim_with_indices(tensor: F, dim: usize, indices_dtype: IntDType) -> (F, I);
+        float_max_dim(tensor: R, dim: usize) -> F;
+        float_max_dim_with_indices(tensor: R, dim: usize, indices_dtype: IntDType) -> (F, I);
         float_min(tensor: F) -> F;
-        float_min_dim(tensor: F, dim: usize) -> F;
-        float_min_dim_with_indices(tensor: F, dim: usize, indices_dtype: IntDType) -> (F, I);
+        float_min_dim(tensor: R, dim: usize) -> F;
+        float_min_dim_with_indices(tensor: R, dim: usize, indices_dtype: IntDType) -> (F, I);
         float_max_abs(tensor: F) -> F;
-        float_max_abs_dim(tensor: F, dim: usize) -> F;
+        float_max_abs_dim(tensor: R, dim: usize) -> F;
         float_any(tensor: F, out_dtype: BoolDType) -> M;
-        float_any_dim(tensor: F, dim: usize, out_dtype: BoolDType) -> M;
+        float_any_dim(tensor: R, dim: usize, out_dtype: BoolDType) -> M;
         float_all(tensor: F, out_dtype: BoolDType) -> M;
-        float_all_dim(tensor: F, dim: usize, out_dtype: BoolDType) -> M;
-        float_sort(tensor: F, dim: usize, descending: bool) -> F;
-        float_sort_with_indices(tensor: F, dim: usize, descending: bool, indices_dtype: IntDType) -> (F, I);
-        float_argsort(tensor: F, dim: usize, descending: bool, out_dtype: IntDType) -> I;
-        float_grid_sample_2d(tensor: F, grid: F, options: GridSampleOptions) -> F;
+        float_all_dim(tensor: R, dim: usize, out_dtype: BoolDType) -> M;
+        float_sort(tensor: R, dim: usize, descending: bool) -> F;
+        float_sort_with_indices(tensor: R, dim: usize, descending: bool, indices_dtype: IntDType) -> (F, I);
+        float_argsort(tensor: R, dim: usize, descending: bool, out_dtype: IntDType) -> I;
+        float_grid_sample_2d(tensor: R, grid: F, options: GridSampleOptions) -> F;
         float_is_nan(tensor: F, out_dtype: BoolDType) -> M;
         float_is_inf(tensor: F, out_dtype: BoolDType) -> M;
     }

@@ -1,11 +1,12 @@
 //! Forwards burn's ops to the inner backend, from one line each.
 //!
-//! In a line, `F`, `I` and `M` are float, int and bool (mask) tensors. A type of more than one
-//! token goes in parentheses. Provided methods are forwarded too, because inner backends override
-//! them for speed.
+//! In a line, `F`, `I` and `M` are float, int and bool (mask) tensors, and `R` is a float tensor
+//! that the op reads in row-major order. A type of more than one token goes in parentheses. Provided
+//! methods are forwarded too, because inner backends override them for speed.
 
 macro_rules! op_type {
     (F) => { $crate::quantized::Float<K> };
+    (R) => { op_type!(F) };
     (I) => { burn_backend::tensor::IntTensor<K::Inner> };
     (M) => { burn_backend::tensor::BoolTensor<K::Inner> };
     (Device) => { &$crate::kernels::Device<K> };
@@ -20,6 +21,9 @@ macro_rules! op_type {
 macro_rules! to_inner {
     ($value:ident: F) => {
         $value.dense()
+    };
+    ($value:ident: R) => {
+        K::in_row_order($value.dense())
     };
     ($value:ident: (Option<F>)) => {
         $value.map($crate::quantized::Float::dense)

@@ -39,7 +39,7 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
     ) -> Float<K> {
         if weight.quantized().is_none() {
             return Float::Dense(K::Inner::conv1d(
-                x.dense(),
+                to_inner!(x: R),
                 weight.dense(),
                 bias.map(Float::dense),
                 options,
@@ -74,7 +74,7 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
             .then(|| K::max_pool(&x, kernel, stride, padding))
             .flatten();
         Float::Dense(ours.unwrap_or_else(|| {
-            K::Inner::max_pool2d(x, kernel, stride, padding, dilation, ceil_mode)
+            K::Inner::max_pool2d(K::in_row_order(x), kernel, stride, padding, dilation, ceil_mode)
         }))
     }
 
@@ -92,46 +92,46 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         linear_x_backward(weight: F, output_grad: F) -> F;
         linear_weight_backward(x: F, output_grad: F) -> F;
         linear_bias_backward(output_grad: F) -> F;
-        conv1d_x_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<1>)) -> F;
-        conv1d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<1>)) -> F;
-        conv1d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        conv2d_x_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<2>)) -> F;
-        conv2d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<2>)) -> F;
-        conv2d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        deform_conv2d(x: F, offset: F, weight: F, mask: (Option<F>), bias: (Option<F>), options: (DeformConvOptions<2>)) -> F;
-        deform_conv2d_backward(x: F, offset: F, weight: F, mask: (Option<F>), bias: (Option<F>), output_grad: F, options: (DeformConvOptions<2>)) -> (Wrapped<DeformConv2dBackward>);
-        conv3d(x: F, weight: F, bias: (Option<F>), options: (ConvOptions<3>)) -> F;
-        conv3d_x_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<3>)) -> F;
-        conv3d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvOptions<3>)) -> F;
-        conv3d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        conv_transpose1d(x: F, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<1>)) -> F;
-        conv_transpose1d_x_backward(weight: F, output_grad: F, options: (ConvTransposeOptions<1>)) -> F;
-        conv_transpose1d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvTransposeOptions<1>)) -> F;
-        conv_transpose1d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        conv_transpose2d(x: F, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<2>)) -> F;
-        conv_transpose2d_x_backward(weight: F, output_grad: F, options: (ConvTransposeOptions<2>)) -> F;
-        conv_transpose2d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvTransposeOptions<2>)) -> F;
-        conv_transpose2d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        conv_transpose3d(x: F, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<3>)) -> F;
-        conv_transpose3d_x_backward(weight: F, output_grad: F, options: (ConvTransposeOptions<3>)) -> F;
-        conv_transpose3d_weight_backward(x: F, weight: F, output_grad: F, options: (ConvTransposeOptions<3>)) -> F;
-        conv_transpose3d_bias_backward(x: F, bias: F, output_grad: F) -> F;
-        unfold4d(x: F, kernel_size: [usize; 2], options: UnfoldOptions) -> F;
-        avg_pool1d(x: F, kernel_size: usize, stride: usize, padding: usize, count_include_pad: bool, ceil_mode: bool) -> F;
-        avg_pool1d_backward(x: F, grad: F, kernel_size: usize, stride: usize, padding: usize, count_include_pad: bool, ceil_mode: bool) -> F;
-        avg_pool2d(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
-        avg_pool2d_backward(x: F, grad: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
-        adaptive_avg_pool2d(x: F, output_size: [usize; 2]) -> F;
-        adaptive_avg_pool2d_backward(x: F, grad: F) -> F;
-        adaptive_avg_pool1d(x: F, output_size: usize) -> F;
-        adaptive_avg_pool1d_backward(x: F, grad: F) -> F;
-        max_pool1d(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> F;
-        max_pool1d_with_indices(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> (Wrapped<MaxPool1dWithIndices>);
-        max_pool1d_with_indices_backward(x: F, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool, output_grad: F, indices: I) -> (Wrapped<MaxPool1dBackward>);
-        max_pool2d_with_indices(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool) -> (Wrapped<MaxPool2dWithIndices>);
-        max_pool2d_with_indices_backward(x: F, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool, output_grad: F, indices: I) -> (Wrapped<MaxPool2dBackward>);
-        interpolate(x: F, output_size: [usize; 2], options: InterpolateOptions) -> F;
-        interpolate_backward(x: F, grad: F, output_size: [usize; 2], options: InterpolateOptions) -> F;
+        conv1d_x_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<1>)) -> F;
+        conv1d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<1>)) -> F;
+        conv1d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        conv2d_x_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<2>)) -> F;
+        conv2d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<2>)) -> F;
+        conv2d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        deform_conv2d(x: R, offset: F, weight: F, mask: (Option<F>), bias: (Option<F>), options: (DeformConvOptions<2>)) -> F;
+        deform_conv2d_backward(x: R, offset: F, weight: F, mask: (Option<F>), bias: (Option<F>), output_grad: R, options: (DeformConvOptions<2>)) -> (Wrapped<DeformConv2dBackward>);
+        conv3d(x: R, weight: F, bias: (Option<F>), options: (ConvOptions<3>)) -> F;
+        conv3d_x_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<3>)) -> F;
+        conv3d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvOptions<3>)) -> F;
+        conv3d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        conv_transpose1d(x: R, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<1>)) -> F;
+        conv_transpose1d_x_backward(weight: F, output_grad: R, options: (ConvTransposeOptions<1>)) -> F;
+        conv_transpose1d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvTransposeOptions<1>)) -> F;
+        conv_transpose1d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        conv_transpose2d(x: R, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<2>)) -> F;
+        conv_transpose2d_x_backward(weight: F, output_grad: R, options: (ConvTransposeOptions<2>)) -> F;
+        conv_transpose2d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvTransposeOptions<2>)) -> F;
+        conv_transpose2d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        conv_transpose3d(x: R, weight: F, bias: (Option<F>), options: (ConvTransposeOptions<3>)) -> F;
+        conv_transpose3d_x_backward(weight: F, output_grad: R, options: (ConvTransposeOptions<3>)) -> F;
+        conv_transpose3d_weight_backward(x: R, weight: F, output_grad: R, options: (ConvTransposeOptions<3>)) -> F;
+        conv_transpose3d_bias_backward(x: R, bias: F, output_grad: R) -> F;
+        unfold4d(x: R, kernel_size: [usize; 2], options: UnfoldOptions) -> F;
+        avg_pool1d(x: R, kernel_size: usize, stride: usize, padding: usize, count_include_pad: bool, ceil_mode: bool) -> F;
+        avg_pool1d_backward(x: R, grad: R, kernel_size: usize, stride: usize, padding: usize, count_include_pad: bool, ceil_mode: bool) -> F;
+        avg_pool2d(x: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
+        avg_pool2d_backward(x: R, grad: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
+        adaptive_avg_pool2d(x: R, output_size: [usize; 2]) -> F;
+        adaptive_avg_pool2d_backward(x: R, grad: R) -> F;
+        adaptive_avg_pool1d(x: R, output_size: usize) -> F;
+        adaptive_avg_pool1d_backward(x: R, grad: R) -> F;
+        max_pool1d(x: R, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> F;
+        max_pool1d_with_indices(x: R, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool) -> (Wrapped<MaxPool1dWithIndices>);
+        max_pool1d_with_indices_backward(x: R, kernel_size: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool, output_grad: R, indices: I) -> (Wrapped<MaxPool1dBackward>);
+        max_pool2d_with_indices(x: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool) -> (Wrapped<MaxPool2dWithIndices>);
+        max_pool2d_with_indices_backward(x: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2], ceil_mode: bool, output_grad: R, indices: I) -> (Wrapped<MaxPool2dBackward>);
+        interpolate(x: R, output_size: [usize; 2], options: InterpolateOptions) -> F;
+        interpolate_backward(x: R, grad: R, output_size: [usize; 2], options: InterpolateOptions) -> F;
         attention(query: F, key: F, value: F, mask: (Option<M>), attn_bias: (Option<F>), options: AttentionModuleOptions) -> F;
         ctc_loss(log_probs: F, targets: I, input_lengths: I, target_lengths: I, blank: usize) -> F;
         has_ctc_loss_backward() -> bool;

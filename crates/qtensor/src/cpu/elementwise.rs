@@ -33,6 +33,7 @@ pub(super) fn evaluate<B: Host>(expr: Expr<Term<&FloatTensor<B>>>) -> Option<Flo
         }
         Expr::Unary(Unary::Relu | Unary::Square, _)
         | Expr::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, ..) => LEAST_SHARED,
+        Expr::Clamp(_, min, max) if min <= max => LEAST_SHARED,
         _ => return None,
     };
     let (first, second) = match expr {

@@ -161,6 +161,16 @@ impl<B: Host> Kernels for CpuKernels<B> {
         floats::cat::<B>(&parts, axis).unwrap_or_else(|| B::float_cat(parts, axis))
     }
 
+    /// Our convolutions leave the channels last, which burn-flex would undo one value at a time.
+    #[inline]
+    fn in_row_order(tensor: FloatTensor<B>) -> FloatTensor<B> {
+        if tensor.rank() < 3 || B::vectorizes(&tensor, None) {
+            return tensor;
+        }
+        let shape = tensor.shape();
+        Self::reshape(tensor, shape)
+    }
+
     fn overwrite(
         tensor: &mut FloatTensor<B>,
         spans: &[Span],

@@ -124,7 +124,9 @@ impl<K: Kernels> Float<K> {
         options: ConvOptions<2>,
     ) -> Dense<K> {
         let x = self.dense();
-        let float = |weight| K::Inner::conv2d(x.clone(), weight, bias.clone(), options.clone());
+        let float = |weight| {
+            K::Inner::conv2d(K::in_row_order(x.clone()), weight, bias.clone(), options.clone())
+        };
         match weight.quantized() {
             Some(codes) => codes.watched(Some(&x), float, || {
                 codes.convolve(x.clone(), bias.clone(), options.clone())

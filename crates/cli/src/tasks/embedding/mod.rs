@@ -88,7 +88,7 @@ impl Task for Embedder {
         self.warn_of_truncation(truncated);
         figures.add(
             "input",
-            format!("{} lines, {tokens} tokens", lines.len()),
+            format!("{} line(s), {tokens} tokens", lines.len()),
             [("lines", lines.len().into()), ("tokens", tokens.into())],
         );
         agreement.add_time(&mut figures);
