@@ -242,3 +242,23 @@ fn float_channels_survive_any_permutation_or_lookup<B: QBackend>() {
         exact!(|both| burn::tensor::module::embedding(both, ints([[5, 70, 1]])));
     }
 }
+
+#[testgen]
+fn kept_channels_count_in_the_size<B: QBackend>() {
+    let [(kept, _), (float, _)] = protected::<B>();
+    let plain = quantize_copy(&float, &Config::default()).unwrap();
+    // Two channels of 96 floats, their positions, and a mask over the 128 features.
+    let positions = 2 * ints::<B, 1>([0]).dtype().size();
+    let added = kept.weight.val().resident_bytes() - plain.weight.val().resident_bytes();
+    assert_eq!(added, (2 * 96 + 128) * 4 + positions);
+}
+
+#[testgen]
+fn kept_channels_follow_a_matrix_with_leading_axes<B: QBackend>() {
+    let weight = protected::<B>()[0].1.weight.val();
+    let q = Pair { float: floats(values(&weight), [128, 96]), ours: weight };
+    let lifted = exact!(|q| q.reshape([1, 1, 1, 128, 96]));
+    assert!(exact!(|lifted| lifted.transpose()).ours.is_int8());
+    exact!(|lifted| lifted.permute([3, 1, 2, 4, 0]));
+    exact!(|lifted| lifted.permute([4, 1, 2, 0, 3]));
+}

@@ -2,7 +2,7 @@
 
 use burn::nn::conv::{Conv1dConfig, Conv2dConfig};
 use burn::nn::{PaddingConfig1d, PaddingConfig2d};
-use burn::tensor::module::conv1d;
+use burn::tensor::module::{conv1d, conv2d};
 use burn::tensor::ops::ConvOptions;
 use qtensor::{Activations, Config, quantize_copy};
 
@@ -63,4 +63,12 @@ fn conv_names_shapes_that_do_not_fit<B: QBackend>() {
         unreachable!()
     };
     B::conv2d(x, weight, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+}
+
+#[testgen]
+fn conv_of_no_images_is_empty<B: QBackend>() {
+    let weight = pair::<B, 4>([6, 2, 1, 1], Mode::Symmetric, Grain::FirstAxis).ours;
+    let options = ConvOptions::new([1, 1], [0, 0], [1, 1], 2);
+    let y = conv2d(floats([], [0, 4, 3, 3]), weight, Some(random([6], 1)), options);
+    assert_eq!(y.dims(), [0, 6, 3, 3]);
 }

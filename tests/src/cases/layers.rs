@@ -274,6 +274,7 @@ fn conv2d_with_every_option<B: QBackend>(mode: Mode, grain: Grain, inputs: &str)
         ([2, 5, 6, 7], [10, 1, 3, 3], sliding([1, 1], [1, 1], [1, 1], 5)),
         ([2, 70, 6, 5], [70, 1, 3, 2], sliding([2, 1], [1, 2], [1, 2], 70)),
         ([1, 21, 4, 5], [54, 7, 2, 2], sliding([1, 1], [1, 0], [1, 1], 3)),
+        ([1, 2, 2, 3], [3, 2, 2, 2], sliding([1, 1], [3, 4], [1, 1], 1)),
     ] {
         // Mostly positive, so that the zero point is far from 0, and each image at its own scale.
         let len: usize = shape.iter().product();

@@ -297,3 +297,28 @@ fn cast_from_f32_keeps_the_codes<B: QBackend>() {
     let q = QTensor::<B, 1>::int8_affine([102.0, 204.0, 510.0]);
     assert!(q.clone().cast(burn::tensor::DType::F64).shares_codes_with(&q));
 }
+
+#[testgen]
+fn select_keeps_codes_unless_it_needs_more_scales_than_f32_has_room_for<B: QBackend>() {
+    let picked = |shape, scheme: Scheme| {
+        random::<B, 2>(shape, 1).to_int8(&scheme).select(0, ints([0, 9, 3]))
+    };
+    assert!(picked([16, 1], Scheme::symmetric().per_channel(0)).is_int8());
+    assert!(picked([16, 2], Scheme::symmetric().per_box([8, 2])).is_int8());
+    assert!(!picked([16, 2], Scheme::symmetric().per_box([8, 1])).is_int8());
+}
+
+#[testgen]
+fn cat_keeps_codes_while_their_scales_take_no_more_room<B: QBackend>() {
+    let joined = |sizes: [usize; 2], lens: [usize; 2]| {
+        let part = |at: usize| {
+            random::<B, 1>([lens[at]], at as u64)
+                .to_int8(&Scheme::symmetric().per_block(0, sizes[at]))
+        };
+        Tensor::cat(vec![part(0), part(1)], 0).int8_scheme()
+    };
+    assert_eq!(joined([2, 4], [8, 8]), Some(Scheme::symmetric().per_block(0, 2)));
+    assert_eq!(joined([3, 4], [9, 8]), None);
+    assert_eq!(joined([1, 4], [8, 8]), None);
+    assert!(joined([1, 1], [8, 8]).is_some());
+}
