@@ -162,11 +162,13 @@ impl<K: Kernels> Quantized<K> {
             bias.clone().into_iter().fold(y, |y, bias| add(y, bias, [1, groups * outputs, 1, 1]))
         };
         let shape = Shape::new([images, groups * outputs, rows, columns]);
-        if x.shape().num_elements() * shape.num_elements() == 0 {
-            return cast::<K>(
-                with_bias(K::Inner::float_zeros(shape, &self.device, FloatDType::F32)),
-                dtype,
-            );
+        let zeros = || K::Inner::float_zeros(shape.clone(), &self.device, FloatDType::F32);
+        // burn-wgpu cannot broadcast a bias to an empty tensor.
+        if shape.num_elements() == 0 {
+            return cast::<K>(zeros(), dtype);
+        }
+        if x.shape().num_elements() == 0 {
+            return cast::<K>(with_bias(zeros()), dtype);
         }
 
         if let Some(y) = self.directly(&x, &matrices, bias.clone(), &geometry) {
