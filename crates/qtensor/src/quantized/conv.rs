@@ -143,12 +143,7 @@ impl<K: Kernels> Quantized<K> {
         let Geometry { images, groups, outputs, result: [rows, columns], .. } = geometry;
         let (x, bias) =
             (cast::<K>(x, FloatDType::F32), bias.map(|bias| cast::<K>(bias, FloatDType::F32)));
-        let plain = Self {
-            activations: Activations::Float,
-            probe: None,
-            dtype: FloatDType::F32,
-            ..self.clone()
-        };
+        let plain = Self { probe: None, dtype: FloatDType::F32, ..self.clone() };
         let matrices = Float::from(plain).permuted(&CHANNELS_LAST).reshaped(Shape::new([
             1,
             groups,
