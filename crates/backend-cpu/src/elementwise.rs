@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use qtensor_core::reference::Input;
-use qtensor_core::{Binary, Expr, Int8, Layout, Operand, Params, Unary, View};
+use qtensor_core::{Binary, Expr, Int8, Layout, Operand, Unary, View};
 
 use crate::Values;
+use crate::arithmetic::{Stream, arithmetic};
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
-use crate::simd::{Function, LANES, Simd, math, vectors};
+use crate::simd::{Function, LANES, Simd, math};
 use crate::tile::{Scratch, Tile};
 use crate::{Isa, convert, moves, transpose};
 
@@ -127,7 +128,8 @@ pub fn write_operand(isa: Isa, operand: &Input<'_>, tile: Tile, mut dest: Dest<'
     });
 }
 
-fn read_operand<'a>(
+/// The values of a tile, in place if they are neighbouring floats.
+pub fn read_operand<'a>(
     isa: Isa,
     operand: &'a Input<'_>,
     tile: Tile,
@@ -137,95 +139,6 @@ fn read_operand<'a>(
         Operand::Float(view) => tile.slots(&view.layout).read(view.buffer, scratch),
         // SAFETY: `write_operand` fills its destination.
         _ => unsafe { scratch.filled(tile.len, |dest| write_operand(isa, operand, tile, dest)) },
-    }
-}
-
-/// A tile of an operand, in a form whose vectors need no pass through memory.
-#[derive(Clone, Copy)]
-enum Stream<'a> {
-    Constant(f32),
-    Floats(&'a [f32]),
-    Codes(&'a [i8], Params),
-}
-
-impl<'a> Stream<'a> {
-    #[inline(always)]
-    fn of(isa: Isa, operand: &'a Input<'_>, tile: Tile, scratch: &'a mut Scratch<f32>) -> Self {
-        match operand {
-            &Operand::Scalar(value) => Self::Constant(value),
-            Operand::Float(View { buffer, layout }) if layout.inner().is_shared() => {
-                Self::Constant(buffer[tile.slots(layout).first])
-            }
-            Operand::Int8(Int8 { codes, grid })
-                if codes.layout.inner().is_dense() && grid.layout.inner().is_shared() =>
-            {
-                let codes = &codes.buffer[tile.slots(&codes.layout).first..][..tile.len];
-                Self::Codes(codes, grid.params(tile.slots(&grid.layout).first))
-            }
-            _ => Self::Floats(read_operand(isa, operand, tile, scratch)),
-        }
-    }
-}
-
-/// Runs `$body` with `$stream!(lanes)` as the stream's vector there, in a copy for each form.
-macro_rules! each_form {
-    ($s:ident, $stream:ident[..$len:expr], $body:expr) => {
-        match $stream {
-            Stream::Constant(value) => {
-                macro_rules! $stream {
-                    ($lanes:expr) => {
-                        $s.splat(value)
-                    };
-                }
-                $body
-            }
-            Stream::Floats(values) => {
-                let values = &values[..$len];
-                macro_rules! $stream {
-                    ($lanes:expr) => {
-                        $s.load(&values[$lanes])
-                    };
-                }
-                $body
-            }
-            Stream::Codes(codes, Params { scale, zero_point }) => {
-                let (codes, scale, zero_point) =
-                    (&codes[..$len], $s.splat(scale), $s.splat_i(zero_point.into()));
-                macro_rules! $stream {
-                    ($lanes:expr) => {
-                        convert::values($s, $s.load_bytes(&codes[$lanes]), scale, zero_point)
-                    };
-                }
-                $body
-            }
-        }
-    };
-}
-
-#[inline(always)]
-fn arithmetic<S: Simd>(s: S, op: Binary, x: Stream<'_>, y: Stream<'_>, mut dest: Dest<'_, f32>) {
-    let len = dest.len();
-    macro_rules! with {
-        ($function:ident) => {
-            each_form!(
-                s,
-                x[..len],
-                each_form!(
-                    s,
-                    y[..len],
-                    vectors!(len, |lanes| {
-                        s.store(dest.part(lanes()), s.$function(x!(lanes()), y!(lanes())));
-                    })
-                )
-            )
-        };
-    }
-    match op {
-        Binary::Add => with!(add),
-        Binary::Sub => with!(sub),
-        Binary::Mul => with!(mul),
-        Binary::Div => with!(div),
-        _ => unreachable!("{op:?} is not one of the four operations"),
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each kernel is written once, on 16-lane vectors, and compiled for every [`Isa`]. Threads come
 //! from rayon's pool, so their number follows the CPU affinity and `RAYON_NUM_THREADS`.
 
+mod arithmetic;
 mod buffer;
 mod convert;
 mod depthwise;

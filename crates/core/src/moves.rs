@@ -82,6 +82,18 @@ impl Layout {
         layout
     }
 
+    /// The boxes that follow each other along `axis` with these lengths, in a contiguous layout.
+    pub fn split(
+        &self,
+        axis: usize,
+        lens: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = Self> {
+        lens.scan(0, move |end, len| {
+            *end += len;
+            Some(self.sliced(axis, Span::run(*end - len, len)).expect("a dense axis can be sliced"))
+        })
+    }
+
     /// Two axes exchanged.
     pub fn swapped(&self, first: usize, second: usize) -> Self {
         let mut layout = self.clone();

@@ -189,3 +189,18 @@ fn the_reference_on_worked_cases() {
     let expected = [9.5, 12.0, 15.0, 19.5, 26.0, 33.0, 6.5, 0.0, 5.0, 8.5, 0.0, 7.0];
     assert_eq!(reference::matmul(lhs, rhs, Some(&[0.5, 0.0, 0.0]), &[2, 2, 3]), expected);
 }
+
+#[test]
+fn narrow_modes_span_their_bits() {
+    use qtensor_core::Bits;
+    assert_eq!(
+        [Bits::Four, Bits::Five, Bits::Six, Bits::Seven].map(|it| Mode::Narrow(it).max_code()),
+        [7, 15, 31, 63]
+    );
+}
+
+#[test]
+fn nan_spoils_a_whole_row_in_a_fixed_range() {
+    let rounding = qtensor_core::Rounding::Fixed(Params { scale: 1.0, zero_point: 0 });
+    assert!(rounding.apply(&[1.0, f32::NAN]).iter().all(|x| x.is_nan()));
+}

@@ -3,9 +3,9 @@
 
 use qtensor_core::{Operand, View};
 
+use super::block::Block;
 use super::float::{self, Columns, FloatRows};
 use super::product::{WORKSPACE, Workspace, threads_for};
-use super::sweep::Block;
 use crate::isa::dispatch;
 use crate::output::{Dest, Output};
 use crate::simd::{LANES, Simd, vectors};

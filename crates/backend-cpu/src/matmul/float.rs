@@ -8,9 +8,10 @@ use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use qtensor_core::reference::Input;
 use qtensor_core::{Grid, Operand, View};
 
+use super::block::Block;
 use super::integer::slots;
 use super::packed::{DEPTH, Packed, row_of};
-use super::sweep::{Block, STRIP, TileKernel, sweep, unrolled};
+use super::sweep::{STRIP, TileKernel, sweep, unrolled};
 use crate::elementwise::write_operand;
 use crate::isa::dispatch;
 use crate::output::Dest;

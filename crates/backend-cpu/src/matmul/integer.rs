@@ -6,9 +6,10 @@ use std::ops::Range;
 use bytemuck::cast;
 use qtensor_core::Grid;
 
+use super::block::{Block, load_panels};
 use super::packed::{DEPTH, Group, Packed};
 use super::rows::Rows;
-use super::sweep::{Block, TileKernel, load_panels, unrolled};
+use super::sweep::{TileKernel, unrolled};
 use crate::simd::{Cache, LANES, Simd};
 
 /// The fraction bits of [`IntegerProduct::fetched_per_row`].

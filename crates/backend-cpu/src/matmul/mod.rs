@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod block;
 mod convolve;
 mod cuts;
 mod float;

@@ -6,13 +6,14 @@ use std::ops::Range;
 
 use qtensor_core::{Lhs, Operand, Params, Rounding};
 
+use super::block::Block;
 use super::cuts::Cuts;
 use super::float::{self, Columns, FloatRows, Line};
 use super::integer::IntegerProduct;
 use super::patches::Patches;
 use super::right::Right;
 use super::rows::Rows;
-use super::sweep::{Block, STRIP, sweep};
+use super::sweep::{STRIP, sweep};
 use crate::isa::dispatch;
 use crate::output::Output;
 use crate::simd::LANES;

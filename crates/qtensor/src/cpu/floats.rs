@@ -3,52 +3,25 @@
 
 use burn_backend::tensor::FloatTensor;
 use burn_backend::{DType, Shape, TensorMetadata};
-use qtensor_backend_cpu::{self as cpu, Isa, Values};
+use qtensor_backend_cpu::{self as cpu, Isa, RowMajor, Values};
 use qtensor_core::{Dims, Layout, Part, Span, View, Window};
 
 use super::host::Host;
-use crate::kernels::{Attention, ChannelAffine, Fused};
 use crate::quantized::broadcast;
 
 pub(super) fn is_ours(tensor: &impl TensorMetadata) -> bool {
     tensor.dtype() == DType::F32 && tensor.shape().num_elements() > 0
 }
 
-/// A tensor's values with its axes in some order, in place if they lie that way.
-enum Ordered<B: Host> {
-    InPlace(View<B::Memory>),
-    Copied(Values<f32>),
+/// The values of a view in row-major order, in place if they lie that way.
+pub(super) fn row_major<B: Host>(view: &View<B::Memory>) -> RowMajor<'_, f32> {
+    cpu::row_major(&view.map(B::slots))
 }
 
-impl<B: Host> Ordered<B> {
-    fn new(tensor: &FloatTensor<B>, order: Option<&[usize]>) -> Self {
-        let mut view = B::view(tensor);
-        if let Some(order) = order {
-            view.layout = view.layout.permuted(order);
-        }
-        if view.layout.is_dense() {
-            Self::InPlace(view)
-        } else {
-            Self::Copied(cpu::copy(&view.map(B::slots)))
-        }
-    }
-
-    fn row_major(tensor: &FloatTensor<B>) -> Self {
-        Self::new(tensor, None)
-    }
-}
-
-impl<B: Host> std::ops::Deref for Ordered<B> {
-    type Target = [f32];
-
-    fn deref(&self) -> &[f32] {
-        match self {
-            Self::InPlace(View { buffer, layout }) => {
-                &B::slots(buffer)[layout.offset..][..layout.len()]
-            }
-            Self::Copied(values) => values,
-        }
-    }
+/// The values of a tensor, with its axes in the given order.
+pub(super) fn permuted<B: Host>(tensor: &FloatTensor<B>, order: &[usize]) -> View<B::Memory> {
+    let View { buffer, layout } = B::view(tensor);
+    View { buffer, layout: layout.permuted(order) }
 }
 
 /// The order in which the axes of a layout lie in memory.
@@ -78,10 +51,8 @@ pub(super) fn from_order<B: Host>(
 }
 
 pub(super) fn row_major_copy<B: Host>(tensor: &FloatTensor<B>) -> Option<Values<f32>> {
-    match is_ours(tensor).then(|| Ordered::<B>::row_major(tensor))? {
-        Ordered::InPlace(_) => None,
-        Ordered::Copied(values) => Some(values),
-    }
+    let view = is_ours(tensor).then(|| B::view(tensor))?;
+    (!view.layout.is_dense()).then(|| cpu::copy(&view.map(B::slots)))
 }
 
 /// burn-flex copies the whole tensor for each write, which makes a cache of keys cost its size.
@@ -107,15 +78,14 @@ pub(super) fn cat<B: Host>(parts: &[FloatTensor<B>], axis: usize) -> Option<Floa
         return None;
     }
     let views = Vec::from_iter(parts.iter().map(B::view));
-    let mut shape = parts[0].shape();
-    shape[axis] = views.iter().map(|view| view.layout.axes[axis].len).sum();
-    let (whole, mut end) = (Layout::contiguous(&shape), 0);
-    let parts = views.iter().map(|view| {
-        let span = Span::run(end, view.layout.axes[axis].len);
-        end += span.len;
-        Some(Part { source: view.map(B::slots), target: whole.sliced(axis, span)? })
-    });
-    Some(B::tensor(cpu::assemble(whole.len(), &parts.collect::<Option<Vec<_>>>()?), shape))
+    let (mut shape, lens) = (parts[0].shape(), views.iter().map(|view| view.layout.axes[axis].len));
+    shape[axis] = lens.clone().sum();
+    let whole = Layout::contiguous(&shape);
+    let parts = views
+        .iter()
+        .zip(whole.split(axis, lens))
+        .map(|(view, target)| Part { source: view.map(B::slots), target });
+    Some(B::tensor(cpu::assemble(whole.len(), &Vec::from_iter(parts)), shape))
 }
 
 /// Many small products are where the inner backend loses time.
@@ -143,7 +113,7 @@ pub(super) fn matmul<B: Host>(
 pub(super) fn softmax<B: Host>(tensor: &FloatTensor<B>, axis: usize) -> Option<FloatTensor<B>> {
     let shape = tensor.shape();
     (is_ours(tensor) && axis + 1 == shape.len())
-        .then(|| B::tensor(cpu::softmax(&Ordered::<B>::row_major(tensor), shape[axis]), shape))
+        .then(|| B::tensor(cpu::softmax(&row_major::<B>(&B::view(tensor)), shape[axis]), shape))
 }
 
 pub(super) fn layer_norm<B: Host>(
@@ -156,8 +126,9 @@ pub(super) fn layer_norm<B: Host>(
     let fits =
         |param: &FloatTensor<B>| is_ours(param) && param.shape()[..] == shape[shape.len() - 1..];
     (is_ours(tensor) && fits(gamma) && beta.is_none_or(fits)).then(|| {
+        let (views, beta) = ([tensor, gamma].map(B::view), beta.map(B::view));
         let ([values, gamma], beta) =
-            ([tensor, gamma].map(Ordered::<B>::row_major), beta.map(Ordered::<B>::row_major));
+            (views.each_ref().map(row_major::<B>), beta.as_ref().map(row_major::<B>));
         B::tensor(cpu::layer_norm(&values, &gamma, beta.as_deref(), epsilon), shape)
     })
 }
@@ -172,63 +143,10 @@ pub(super) fn max_pool<B: Host>(x: &FloatTensor<B>, window: Window) -> Option<Fl
     if layout.is_dense() || !layout.permuted(&CHANNELS_LAST).is_dense() {
         return None;
     }
-    let values = Ordered::<B>::new(x, Some(&CHANNELS_LAST));
-    let values = cpu::max_pool(&values, [height, width, channels], window)?;
+    let values = cpu::max_pool(
+        &row_major::<B>(&permuted::<B>(x, &CHANNELS_LAST)),
+        [height, width, channels],
+        window,
+    )?;
     Some(from_order::<B>(values, &[images, channels, rows, columns], &CHANNELS_LAST))
-}
-
-pub(super) struct FusedKernels;
-
-impl<B: Host> Fused<B> for FusedKernels {
-    fn attention(&self, scores: Attention<B>, values: FloatTensor<B>) -> FloatTensor<B> {
-        let ([batch, heads, rows, _], [.., keys, width]) =
-            (scores.queries.shape().dims(), values.shape().dims::<4>());
-        let flags: Vec<_> =
-            scores.masks.into_iter().map(|(mask, value)| (B::flags(mask), value)).collect();
-        let masks = flags.iter().map(|(data, value)| {
-            let layout = Layout::contiguous(&data.shape).expanded(&[batch, heads, rows, keys]);
-            (View { buffer: bytemuck::cast_slice(data.as_bytes()), layout }, *value)
-        });
-        let views = [&scores.queries, &scores.keys, &values].map(B::view);
-        let [queries, keys, values] = views.each_ref().map(|view| view.map(B::slots));
-        let result = cpu::attention(
-            queries,
-            keys,
-            values,
-            scores.factor.unwrap_or(1.0),
-            &masks.collect::<Vec<_>>(),
-        );
-        // The heads lie side by side, so that joining them afterwards copies nothing.
-        from_order::<B>(result, &[batch, heads, rows, width], &[0, 2, 1, 3])
-    }
-
-    fn channel_affine(&self, formula: ChannelAffine<B>) -> FloatTensor<B> {
-        let (shape, order) = (formula.input.shape(), memory_order(&B::view(&formula.input).layout));
-        let list = |tensor: Option<&FloatTensor<B>>, missing| {
-            tensor.map_or(vec![missing; shape[1]], |it| Ordered::<B>::row_major(it).to_vec())
-        };
-        let mut factor = list(formula.factor.as_ref(), 1.0);
-        factor
-            .iter_mut()
-            .zip(list(formula.divisor.as_ref(), 1.0))
-            .for_each(|(factor, divisor)| *factor /= divisor);
-        let residual = formula.residual.map(|it| Ordered::<B>::new(&it, Some(&order)));
-        let affine = cpu::ChannelAffine {
-            run: order
-                .iter()
-                .rev()
-                .take_while(|&&axis| axis != 1)
-                .map(|&axis| shape[axis])
-                .product(),
-            center: &list(Some(&formula.center), 0.0),
-            factor: &factor,
-            shift: &list(formula.shift.as_ref(), 0.0),
-            is_rectified: formula.is_rectified,
-        };
-        from_order::<B>(
-            affine.apply(&Ordered::<B>::new(&formula.input, Some(&order)), residual.as_deref()),
-            &shape,
-            &order,
-        )
-    }
 }

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod floats;
+mod fused;
 mod host;
 mod lend;
 mod storage;
@@ -35,7 +36,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
     type Bytes = Buffer;
     type Floats = Floats<B>;
 
-    const FUSED: Option<&'static dyn Fused<B>> = Some(&floats::FusedKernels);
+    const FUSED: Option<&'static dyn Fused<B>> = Some(&fused::FusedKernels);
 
     fn name(_: &B::Device) -> String {
         let threads = cpu::threads();

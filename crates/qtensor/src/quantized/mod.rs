@@ -10,6 +10,7 @@ mod host;
 mod kept;
 mod matmul;
 mod moves;
+mod patches;
 mod probe;
 
 use std::sync::Arc;

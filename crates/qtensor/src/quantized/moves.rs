@@ -283,21 +283,16 @@ impl<K: Kernels> Quantized<K> {
     /// There is none if no piece has one.
     fn join<S: Storage<K::Inner>>(
         &self,
-        pieces: impl Iterator<Item = (Option<S>, Layout)>,
+        pieces: impl Iterator<Item = (Option<S>, Layout)> + Clone,
         axis: usize,
         shape: &[usize],
     ) -> Option<S> {
         let whole = Layout::contiguous(shape);
-        let mut end = 0;
-        let place = |(buffer, layout): (Option<S>, Layout)| {
-            let span = Span::run(end, layout.axes[axis].len);
-            end += span.len;
-            Some(Part {
-                source: View { buffer: buffer?, layout },
-                target: whole.sliced(axis, span)?,
-            })
+        let targets = whole.split(axis, pieces.clone().map(|(_, layout)| layout.axes[axis].len));
+        let place = |((buffer, layout), target): ((Option<S>, _), _)| {
+            Some(Part { source: View { buffer: buffer?, layout }, target })
         };
-        let parts: Vec<_> = pieces.filter_map(place).collect();
+        let parts: Vec<_> = pieces.zip(targets).filter_map(place).collect();
         (!parts.is_empty()).then(|| S::assemble(whole.len(), &parts, &self.device))
     }
 }
