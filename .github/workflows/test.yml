@@ -23,3 +23,12 @@ jobs:
           echo QTENSOR_REQUIRE=gpu >> "$GITHUB_ENV"
       - run: rustup update stable
       - run: cargo test --locked
+      - run: cargo test --locked --manifest-path nn/Cargo.toml --workspace
+
+  advisories:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: cargo install --locked cargo-deny
+      - run: cargo deny check advisories
+      - run: cargo deny --manifest-path nn/Cargo.toml check --config deny.toml advisories
