@@ -1,11 +1,12 @@
 //! The float work between two convolutions: batch norm and pooling.
 #![allow(unsafe_code)]
 
+use bytemuck::{cast, cast_slice};
 use qtensor_core::Window;
 
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
-use crate::simd::{Simd, vectors};
+use crate::simd::{LANES, Several, Simd, vectors};
 use crate::{Isa, Values};
 
 /// `(x - center) * factor + shift`, with one of each for every channel.
@@ -125,10 +126,25 @@ fn pool_pixel<S: Simd>(
     xs: std::ops::Range<usize>,
     mut dest: Dest<'_, f32>,
 ) {
+    const WIDE: usize = 4 * LANES;
     let channels = dest.len();
     let pixel = |y: usize, x: usize| &image[(y * width + x) * channels..][..channels];
-    vectors!(channels, |lanes| {
-        let mut largest = s.load(&pixel(ys.start, xs.start)[lanes()]);
+    let first = pixel(ys.start, xs.start);
+    // Four vectors share one walk over the window.
+    let wide = first.as_chunks::<WIDE>().0;
+    for (index, &chunk) in wide.iter().enumerate() {
+        let mut largest: [S::F; WIDE / LANES] = cast(chunk);
+        for y in ys.clone() {
+            for x in xs.clone() {
+                largest = Several(s).max(cast(pixel(y, x).as_chunks::<WIDE>().0[index]), largest);
+            }
+        }
+        dest.part(index * WIDE..(index + 1) * WIDE).copy_from(cast_slice(&largest));
+    }
+    let done = wide.len() * WIDE;
+    vectors!(channels - done, |lanes| {
+        let lanes = || done + lanes().start..done + lanes().end;
+        let mut largest = s.load(&first[lanes()]);
         for y in ys.clone() {
             for x in xs.clone() {
                 largest = s.max(s.load(&pixel(y, x)[lanes()]), largest);

@@ -50,7 +50,7 @@ fn fused_attention<B: QBackend>(size: usize) {
     scores().within(score_error, 0.0, "scores");
 }
 
-#[testgen(channels_last = [false, true], channels = [3, 32])]
+#[testgen(channels_last = [false, true], channels = [3, 70])]
 fn fused_batch_norm<B: QBackend>(channels_last: bool, channels: usize) {
     let image = |seed| {
         let x = float_pair::<B, 4>(
