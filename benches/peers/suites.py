@@ -163,6 +163,18 @@ def decode(setting: Setting) -> Iterator[Race]:
     )
 
 
+def callers(setting: Setting) -> Iterator[Race]:
+    """One pass of a MiniLM that several threads share, against a pass with one caller."""
+    for tokens, count in product([16, 128], [2, 8]):
+        many, one = (
+            setting.worker.timer(
+                "cpu", "int8", "callers", folder=hub_folder(MINILM), tokens=tokens, callers=it
+            )
+            for it in (count, 1)
+        )
+        yield Race(f"MiniLM 1x{tokens}, {count} callers", many, {"one caller": one})
+
+
 def training(setting: Setting) -> Iterator[Race]:
     """An Adam step on four square layers, rows x width, against the same step in float."""
     for shape, adaptive in product([(32, 128), (64, 1024), (512, 512)], [False, True]):
@@ -262,6 +274,7 @@ SUITES: dict[str, Callable[[Setting], Iterator[Race]]] = {
         models,
         decode,
         minilm_flex,
+        callers,
         linear,
         conv,
         burn22,

@@ -75,6 +75,12 @@ enum Task {
         folder: PathBuf,
         shape: [usize; 2],
     },
+    /// One call is one forward pass of a MiniLM that this many threads share.
+    Callers {
+        folder: PathBuf,
+        tokens: usize,
+        callers: usize,
+    },
     /// burn's stock encoder, of MiniLM's size.
     Encoder {
         shape: [usize; 2],
@@ -244,6 +250,19 @@ impl Case {
                     Tensor::<B, 2>::random(shape, Distribution::Uniform(1000.0, 28000.0), &device)
                         .int();
                 work::<B, _>(1, move |_| B::expand(model.forward(tokens.clone(), None)))
+            }
+            Task::Callers { folder, tokens, callers } => {
+                const EACH: usize = 32;
+                let model = quantized(pretrained::<BertConfig, Cpu>(&folder)?, precision)?;
+                let tokens =
+                    Tensor::arange(1000..1000 + tokens as i64, &Default::default()).unsqueeze();
+                Ok(Box::new(move || {
+                    let call = || {
+                        (0..EACH).for_each(|_| drop(black_box(model.forward(tokens.clone(), None))))
+                    };
+                    std::thread::scope(|scope| (0..callers).for_each(|_| drop(scope.spawn(call))));
+                    callers * EACH
+                }))
             }
             Task::Encoder { shape: [batch, tokens] } => {
                 let model = B::convert(

@@ -38,11 +38,16 @@ static BOARD: OwnLine<(AtomicUsize, AtomicPtr<()>)> =
     OwnLine((AtomicUsize::new(0), AtomicPtr::new(std::ptr::null_mut())));
 /// Helpers that may be looking at the current job.
 static INSIDE: OwnLine<AtomicUsize> = OwnLine(AtomicUsize::new(0));
+/// Callers that are running their tasks alone.
+static ALONE: OwnLine<AtomicUsize> = OwnLine(AtomicUsize::new(0));
+/// How many more jobs go without helpers, because callers were just seen on every core.
+static CROWDED: AtomicUsize = AtomicUsize::new(0);
 static SPINNING: AtomicUsize = AtomicUsize::new(0);
 static WAKING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static IS_HELPER: Cell<bool> = const { Cell::new(false) };
+    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Job<'a> {
@@ -56,7 +61,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn work(&self, thread: usize) {
         let (before, from) = self.shares.split_at(thread % self.shares.len());
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
+        let outcome = run_tasks(|| {
             for OwnLine((next, end)) in from.iter().chain(before) {
                 while next.load(Relaxed) < *end {
                     let index = next.fetch_add(1, Relaxed);
@@ -65,7 +70,7 @@ impl Job<'_> {
                     }
                 }
             }
-        }));
+        });
         if let (Err(payload), Ok(mut panic)) = (outcome, self.panic.lock()) {
             *panic = Some(payload);
         }
@@ -86,14 +91,38 @@ pub fn for_each_item<T>(items: impl ExactSizeIterator<Item = T> + Send, task: im
     });
 }
 
+/// Whether a helper would only take a core from another caller.
+fn is_crowded(threads: usize) -> bool {
+    /// Enough to bridge the other callers' gaps between kernels.
+    const JOBS: usize = 32;
+    if ALONE.0.load(Relaxed) + 1 >= threads {
+        CROWDED.store(JOBS, Relaxed);
+    }
+    CROWDED.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+}
+
+/// Runs `tasks`, in which any further job stays on this thread.
+fn run_tasks(tasks: impl FnOnce()) -> std::thread::Result<()> {
+    let before = IS_WORKING.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(tasks));
+    IS_WORKING.set(before);
+    outcome
+}
+
 fn share(count: usize, task: &(dyn Fn(usize) + Sync)) {
     let threads = threads();
     if threads > 1 && rayon::current_thread_index().is_some() && !IS_HELPER.get() {
         // The caller is inside a pool of its own choice, whose threads are the ones to use.
         return (0..count).into_par_iter().for_each(task);
     }
-    if threads == 1 || count == 0 || TAKEN.0.swap(true, Acquire) {
+    if threads == 1 || count == 0 || IS_WORKING.get() {
         return (0..count).for_each(task);
+    }
+    if is_crowded(threads) || TAKEN.0.swap(true, Acquire) {
+        ALONE.0.fetch_add(1, Relaxed);
+        let outcome = run_tasks(|| (0..count).for_each(task));
+        ALONE.0.fetch_sub(1, Relaxed);
+        return outcome.unwrap_or_else(|payload| resume_unwind(payload));
     }
     let edge = |thread: usize| (count * thread).div_ceil(threads);
     let shares = (0..threads).map(|thread| OwnLine((edge(thread).into(), edge(thread + 1))));
