@@ -12,11 +12,13 @@ use burn::nn::{self, LayerNorm, LayerNormConfig};
 use burn::tensor::activation::{gelu, softmax};
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use safetensors::SafeTensors;
-use tokenizers::Tokenizer;
+use tokenizers::{Tokenizer, TruncationParams};
 
 const WIDTH: usize = 384;
 const HEADS: usize = 12;
 const LAYERS: usize = 6;
+/// Where sentence-transformers cuts a text for this model.
+const MOST_TOKENS: usize = 256;
 
 const SAMPLE: [&str; 4] = [
     "The ferry leaves at six, unless the wind turns.",
@@ -193,7 +195,8 @@ impl Models {
         let hub = hf_hub::HFClientSync::new()?.model("sentence-transformers", "all-MiniLM-L6-v2");
         let fetch = |file: &str| hub.download_file().filename(file).send();
         let mut tokenizer = Tokenizer::from_file(fetch("tokenizer.json")?).map_err(Error::msg)?;
-        tokenizer.with_padding(None);
+        let truncation = TruncationParams { max_length: MOST_TOKENS, ..Default::default() };
+        tokenizer.with_padding(None).with_truncation(Some(truncation)).map_err(Error::msg)?;
         let bytes = std::fs::read(fetch("model.safetensors")?)?;
         let checkpoint = SafeTensors::deserialize(&bytes)?;
         Ok(Self {
