@@ -104,7 +104,8 @@ pub fn check_shape(shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Fails unless a weight's lists fit its shape, and every value that it stands for is finite.
+/// Fails unless a weight's lists fit its shape, any float channels are a matrix's inputs, and every
+/// value that it stands for is finite.
 pub fn check(weight: &HostInt8) -> Result<()> {
     let HostInt8 { mode, shape, block, codes, scales, zero_points, kept } = weight;
     check_shape(shape)?;
@@ -118,9 +119,8 @@ pub fn check(weight: &HostInt8) -> Result<()> {
     }
     scales.iter().try_for_each(|&scale| Params::new(*mode, scale, 0).map(drop))?;
     let Some(HostKept { axis, channels, values }) = kept else { return Ok(()) };
-    let (len, width) = match (shape.last_chunk(), axis) {
-        (Some(&[len, width]), 0) | (Some(&[width, len]), 1) => (len, width),
-        _ => return Err(Error::invalid("its float channels are not those of a matrix")),
+    let (&[width, len], 1) = (&shape[..], axis) else {
+        return Err(Error::invalid("its float channels do not lie along its inputs"));
     };
     if channels.is_empty()
         || !channels.is_sorted_by(|a, b| a < b)

@@ -68,9 +68,6 @@ impl Writer {
             self.insert(zero_point, Dtype::I8, &grid, zero_points)?;
         }
         let Some(kept) = kept else { return Ok(()) };
-        if kept.axis != 1 || shape.len() != 2 {
-            return Err(Error::invalid("its float channels do not lie along its inputs"));
-        }
         self.insert(channels, Dtype::I32, &[kept.channels.len()], &kept.channels)?;
         self.insert(values, Dtype::F32, &[kept.channels.len(), shape[0]], &kept.values)
     }

@@ -112,9 +112,6 @@ impl Weight {
         if host.shape.is_empty() {
             return Err(Error::invalid("a weight needs at least one axis"));
         }
-        if host.kept.as_ref().is_some_and(|kept| kept.axis != 1 || host.shape.len() != 2) {
-            return Err(Error::invalid("its float channels do not lie along its inputs"));
-        }
         let (shape, device) = (host.shape.clone(), device.clone().without_autodiff());
         let stored = Stored::new(host, DType::F32, &device);
         Ok(Self::of(ParamId::new(), shape, device, move || stored))

@@ -190,6 +190,11 @@ fn bad_weights_and_settings_are_errors<B: QBackend>() {
         "1..=0 is not",
     );
     let parts = host(&Parts::random([3, 4], Mode::Symmetric, Grain::FirstAxis, 1, 1));
+    let kept = Some(HostKept { axis: 0, channels: vec![1], values: vec![0.0; 4] });
+    assert_error(
+        Weight::new(HostInt8 { kept, ..parts.clone() }, &B::device()),
+        "do not lie along its inputs",
+    );
     assert_error(
         Weight::new(HostInt8 { scales: vec![1.0], ..parts }, &B::device()),
         "needs [12, 3, 0] codes",
