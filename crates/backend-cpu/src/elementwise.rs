@@ -51,6 +51,11 @@ pub struct Source<'a> {
     pub expr: Expr<Input<'a>>,
 }
 
+fn transposed_codes<'a, 'b>(operand: &'a Input<'b>) -> Option<&'a View<&'b [i8]>> {
+    let Operand::Int8(Int8 { codes, .. }) = operand else { return None };
+    transpose::dense_axis(&codes.layout).map(|_| codes)
+}
+
 impl Source<'_> {
     /// Lines `expr` up with `output`, and hands both to `sink`.
     pub fn with<T>(
@@ -58,16 +63,11 @@ impl Source<'_> {
         output: &mut Layout,
         sink: impl FnOnce(&Source<'_>, &Layout) -> T,
     ) -> T {
-        // Reading transposed codes row by row would miss the cache on each one.
-        let is_transposed = |operand: &&Input<'_>| matches!(operand, Operand::Int8(it) if transpose::dense_axis(&it.codes.layout).is_some());
         let copies: Vec<_>;
         let mut expr = expr;
-        if expr.operands().any(|operand| is_transposed(&operand)) {
-            let copy = |operand| match Some(operand).filter(is_transposed) {
-                Some(Operand::Int8(tensor)) => Some(moves::copy(&tensor.codes)),
-                _ => None,
-            };
-            copies = expr.operands().map(copy).collect();
+        // Reading transposed codes row by row would miss the cache on each one.
+        if expr.operands().any(|it| transposed_codes(it).is_some()) {
+            copies = expr.operands().map(|it| transposed_codes(it).map(moves::copy)).collect();
             for (operand, copy) in expr.operands_mut().zip(&copies) {
                 if let (Operand::Int8(Int8 { codes, .. }), Some(buffer)) = (operand, copy) {
                     *codes = View { buffer, layout: Layout::contiguous(&codes.layout.shape()) };

@@ -79,14 +79,15 @@ impl Linear {
         let (mut shape, [outputs, inputs]) = (x.dims(), self.weight.dims());
         let tall = [shape[..D - 1].iter().product(), inputs];
         shape[D - 1] = outputs;
-        let (x, copy) = (Floats::of(x), std::cell::OnceCell::new());
+        let x = Floats::of(x);
+        let copy;
         let View { buffer, layout } = x.view();
         let rows = match layout.reshaped(&tall) {
             Some(layout) => View { buffer, layout },
-            None => View {
-                buffer: &copy.get_or_init(|| cpu::copy(&x.view()))[..],
-                layout: Layout::contiguous(&tall),
-            },
+            None => {
+                copy = cpu::copy(&x.view());
+                View { buffer: &copy[..], layout: Layout::contiguous(&tall) }
+            }
         };
         let lhs =
             Lhs { operand: Operand::Float(rows), rounding: self.weight.activations().rounding() };

@@ -133,11 +133,10 @@ impl<B: Host> Kernels for CpuKernels<B> {
         weights: Stored<Self>,
         bias: Option<Floats<B>>,
     ) -> Option<FloatTensor<B>> {
-        let (View { buffer, layout }, [count, _, height, width]) =
-            (B::view(images), images.shape().dims());
+        let [count, _, height, width] = images.shape().dims();
         let [rows, columns] = window.result([height, width])?;
         let values = cpu::convolve(
-            &View { buffer: B::slots(&buffer), layout: layout.permuted(&CHANNELS_LAST) },
+            &floats::permuted::<B>(images, &CHANNELS_LAST).map(B::slots),
             activations,
             window,
             weights.map(|it| it, Floats::slice),
