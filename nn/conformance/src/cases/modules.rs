@@ -133,6 +133,8 @@ fn records_hold_the_codes<B: QBackend>() {
     layer.clone().save_file(&path).unwrap();
     assert_eq!(made(fresh.clone()).load_file(&path).weight.to_host(), layer.weight.to_host());
     assert_error(Linear::quantize(fresh).unwrap().try_load_file(&path), "weight.scales");
+    // burn reads the file when a queued upload runs, which must be before the folder goes.
+    B::device().sync().unwrap();
 }
 
 #[testgen]
