@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::pool::{self, OwnLine};
+use crate::pool::{self, LINE, OwnLine};
 use crate::simd::{Cache, Portable, Simd};
 
-const LINE: usize = 64;
 /// Most of a second-level cache.
 const MOST_LINES: usize = (768 << 10) / LINE;
 /// Few enough that a new job hardly waits.

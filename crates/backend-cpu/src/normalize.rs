@@ -22,7 +22,7 @@ pub fn softmax(values: &[f32], row_len: usize) -> Values<f32> {
         (Isa::current(), group_size(row_len), row_len.next_multiple_of(LANES));
     // SAFETY: a piece is whole rows, and each is copied out of the scratch.
     unsafe {
-        build_in_pieces(values.len(), row_len, |piece, mut dest| {
+        build_in_pieces(values.len(), row_len, move |piece, mut dest| {
             let mut scratch = vec![0.0; group.min(piece.len() / row_len) * pitch];
             dispatch!(isa, |s| for (index, rows) in
                 values[piece].chunks(group * row_len).enumerate()
@@ -112,7 +112,7 @@ pub fn layer_norm(
     let group = group_size(row_len) * row_len;
     // SAFETY: a piece is whole rows, and `normalize_rows` fills each.
     unsafe {
-        build_in_pieces(values.len(), row_len, |piece, mut dest| {
+        build_in_pieces(values.len(), row_len, move |piece, mut dest| {
             dispatch!(isa, |s| for (index, rows) in values[piece].chunks(group).enumerate() {
                 normalize_rows(
                     s,

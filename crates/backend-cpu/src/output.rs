@@ -113,7 +113,7 @@ pub unsafe fn build_in_pieces<T: Copy + Send + bytemuck::Zeroable>(
     // SAFETY: the pieces are disjoint and cover the vector, and the caller fills each.
     unsafe {
         Output::build(len, |output| {
-            pool::for_each(pieces.count(), |index| {
+            pool::for_each(pieces.count(), move |index| {
                 let piece = pieces.get(index);
                 fill(piece.clone(), output.dest(piece.start, piece.len()));
             });

@@ -8,11 +8,12 @@ use std::any::Any;
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::pool::LINE;
+
 /// Allocators reuse smaller blocks well enough.
 const LEAST_KEPT: usize = (256 << 10) / size_of::<f32>();
 const MOST_KEPT: usize = (128 << 20) / size_of::<f32>();
 const MOST_BLOCKS: usize = 16;
-const LINE: usize = 64;
 
 /// Spare blocks, the oldest first.
 static SPARE: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());

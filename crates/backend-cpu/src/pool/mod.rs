@@ -4,20 +4,21 @@
 //! the cores. So rayon's own workers become helpers: they spin for our jobs, serve rayon's in
 //! between, and go back to sleep once we have been quiet for a moment. The caller always works too,
 //! and never waits for a helper that has not started.
-#![allow(unsafe_code)]
 
-use std::any::Any;
+mod job;
+mod pieces;
+
 use std::cell::Cell;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use smallvec::SmallVec;
 
+use self::job::Seat;
+pub use self::pieces::Pieces;
 use crate::idle;
 
 /// Long enough to bridge the gaps between the layers of a model.
@@ -28,21 +29,24 @@ pub fn threads() -> usize {
     rayon::current_num_threads()
 }
 
+pub const LINE: usize = 64;
+
+#[derive(Default)]
 #[repr(align(128))]
 pub struct OwnLine<T>(pub T);
 
 /// Whether a caller has the helpers. Any other runs its tasks alone.
 static TAKEN: OwnLine<AtomicBool> = OwnLine(AtomicBool::new(false));
-/// A count of the jobs so far, and the current one.
-static BOARD: OwnLine<(AtomicUsize, AtomicPtr<()>)> =
-    OwnLine((AtomicUsize::new(0), AtomicPtr::new(std::ptr::null_mut())));
-/// Helpers that may be looking at the current job.
-static INSIDE: OwnLine<AtomicUsize> = OwnLine(AtomicUsize::new(0));
+/// As many as rayon has workers. The first is the caller's.
+static SEATS: OwnLine<LazyLock<Vec<OwnLine<Seat>>>> =
+    OwnLine(LazyLock::new(|| (0..threads()).map(|_| OwnLine(Seat::default())).collect()));
 /// Callers that are running their tasks alone.
 static ALONE: OwnLine<AtomicUsize> = OwnLine(AtomicUsize::new(0));
 /// How many more jobs go without helpers, because callers were just seen on every core.
 static CROWDED: AtomicUsize = AtomicUsize::new(0);
-static SPINNING: AtomicUsize = AtomicUsize::new(0);
+/// Helpers that are at work, or have been sent for.
+static HELPERS: AtomicUsize = AtomicUsize::new(0);
+/// Those of them that have not arrived.
 static WAKING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -50,36 +54,9 @@ thread_local! {
     static IS_WORKING: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Job<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
-    /// Each thread's next task and the end of its share. A thread starts on the same share every
-    /// time, whose data its cache may still hold, and then takes from the others.
-    shares: SmallVec<[OwnLine<(AtomicUsize, usize)>; 4]>,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-impl Job<'_> {
-    fn work(&self, thread: usize) {
-        let (before, from) = self.shares.split_at(thread % self.shares.len());
-        let outcome = run_tasks(|| {
-            for OwnLine((next, end)) in from.iter().chain(before) {
-                while next.load(Relaxed) < *end {
-                    let index = next.fetch_add(1, Relaxed);
-                    if index < *end {
-                        (self.task)(index);
-                    }
-                }
-            }
-        });
-        if let (Err(payload), Ok(mut panic)) = (outcome, self.panic.lock()) {
-            *panic = Some(payload);
-        }
-    }
-}
-
 /// Calls `task` once for each index below `count`.
 pub fn for_each(count: usize, task: impl Fn(usize) + Sync) {
-    if count == 1 { task(0) } else { share(count, &task) }
+    if count == 1 { task(0) } else { share(count, &OwnLine(task).0) }
 }
 
 /// Calls `task` once for each item.
@@ -124,104 +101,47 @@ fn share(count: usize, task: &(dyn Fn(usize) + Sync)) {
         ALONE.0.fetch_sub(1, Relaxed);
         return outcome.unwrap_or_else(|payload| resume_unwind(payload));
     }
-    let edge = |thread: usize| (count * thread).div_ceil(threads);
-    let shares = (0..threads).map(|thread| OwnLine((edge(thread).into(), edge(thread + 1))));
-    let job = Job { task, shares: shares.collect(), panic: Mutex::new(None) };
-
-    let (jobs, current) = &BOARD.0;
-    current.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
-    jobs.fetch_add(1, Release);
-    if SPINNING.load(Relaxed) < threads - 1 && WAKING.load(Relaxed) == 0 {
-        WAKING.store(threads, Relaxed);
-        rayon::spawn_broadcast(|context| help(context.index()));
+    let seats = &SEATS.0[..threads.min(count)];
+    // Waking one worker too many would put a helper on the caller's core, where it might stay.
+    for _ in HELPERS.load(Relaxed)..seats.len() - 1 {
+        HELPERS.fetch_add(1, Relaxed);
+        WAKING.fetch_add(1, Relaxed);
+        rayon::spawn(|| {
+            WAKING.fetch_sub(1, Relaxed);
+            help();
+            HELPERS.fetch_sub(1, Relaxed);
+        });
     }
-    job.work(0);
-    current.store(std::ptr::null_mut(), SeqCst);
-    let mut spins = 0u32;
-    while INSIDE.0.load(SeqCst) != 0 {
-        spins = spins.saturating_add(1);
-        // A helper that takes this long may be waiting for our core.
-        if spins > 1 << 12 { std::thread::yield_now() } else { std::hint::spin_loop() }
-    }
+    let outcome = job::run(count, task, seats);
     TAKEN.0.store(false, Release);
-    if let Ok(Some(payload)) = job.panic.into_inner() {
-        resume_unwind(payload);
-    }
+    outcome.unwrap_or_else(|payload| resume_unwind(payload));
 }
 
-fn help(thread: usize) {
-    // The caller stands in for worker 0.
-    let joins = thread != 0 && !IS_HELPER.replace(true);
-    SPINNING.fetch_add(joins.into(), Relaxed);
-    WAKING.fetch_sub(1, Relaxed);
-    if !joins {
+fn help() {
+    let mut seats = SEATS.0.iter().enumerate().skip(1).filter(|_| !IS_HELPER.get());
+    let Some((thread, OwnLine(seat))) = seats.find(|(_, it)| !it.0.is_taken.swap(true, Acquire))
+    else {
         return;
-    }
-    let (jobs, current) = &BOARD.0;
-    let mut seen = 0;
+    };
+    IS_HELPER.set(true);
     let mut idle_since = Instant::now();
     let mut coming = idle::lines(thread);
     while idle_since.elapsed() < SPIN_TIME {
-        let news = (0..64).find_map(|_| {
+        let has_worked = (0..64).any(|_| {
             if !idle::fetch_some(&mut coming) {
                 std::hint::spin_loop();
             }
-            Some(jobs.load(Acquire)).filter(|&latest| latest != seen)
+            seat.serve(thread)
         });
-        let Some(latest) = news else {
+        if has_worked {
+            (idle_since, coming) = (Instant::now(), idle::lines(thread));
+        } else if WAKING.load(Relaxed) == 0 {
+            // Any sooner, this thread would take the call that is meant for a sleeping one.
             rayon::yield_now();
-            continue;
-        };
-        seen = latest;
-        INSIDE.0.fetch_add(1, SeqCst);
-        // SAFETY: the owner clears the pointer and then waits for `INSIDE` to be 0 before its job
-        // ends, so a job seen after our increment outlives our decrement.
-        if let Some(job) = unsafe { current.load(SeqCst).cast::<Job<'_>>().as_ref() } {
-            job.work(thread);
         }
-        INSIDE.0.fetch_sub(1, SeqCst);
-        idle_since = Instant::now();
-        coming = idle::lines(thread);
     }
-    SPINNING.fetch_sub(1, Relaxed);
+    seat.is_taken.store(false, Release);
     IS_HELPER.set(false);
-}
-
-/// A range of elements, cut into tasks that are worth sharing.
-#[derive(Clone, Copy)]
-pub struct Pieces {
-    len: usize,
-    size: usize,
-}
-
-impl Pieces {
-    /// Below this many elements, handing a piece to another core costs more than it saves.
-    const LEAST: usize = 8192;
-    const PER_THREAD: usize = 2;
-
-    /// Cuts `0..len` at multiples of `unit`.
-    pub fn new(len: usize, unit: usize) -> Self {
-        let count = match len / Self::LEAST {
-            0 | 1 => 1,
-            most => {
-                let threads = threads();
-                if most < threads * Self::PER_THREAD {
-                    most.min(threads)
-                } else {
-                    threads * Self::PER_THREAD
-                }
-            }
-        };
-        Self { len, size: len.div_ceil(count).max(1).next_multiple_of(unit.max(1)) }
-    }
-
-    pub fn count(self) -> usize {
-        self.len.div_ceil(self.size)
-    }
-
-    pub fn get(self, index: usize) -> Range<usize> {
-        index * self.size..self.len.min((index + 1) * self.size)
-    }
 }
 
 #[cfg(test)]
