@@ -10,9 +10,10 @@ use burn::tensor::ops::ConvOptions;
 use burn::tensor::{BoolDType, DType, Shape, Tensor, TensorData, Tolerance};
 use burn_flex::{Flex, FlexDevice, FlexTensor};
 use qtensor::kernels::{
-    Attention, ChannelAffine, Expr, Fused, Input, Kernels, Lhs, Ranges, Stored, View, Window,
+    Attention, Expr, Finish, Fused, Input, Kernels, Lhs, Measured, Ranges, Stored, View, Window,
 };
 use qtensor::{Activations, Cpu, CpuKernels, Int8Backend, Mode, QBackend, QTensorExt, Scheme};
+use rayon::prelude::*;
 
 type Spy = Int8Backend<Noting>;
 type Real = CpuKernels<Flex>;
@@ -40,7 +41,7 @@ impl Kernels for Noting {
     type Bytes = <Real as Kernels>::Bytes;
     type Floats = <Real as Kernels>::Floats;
 
-    const FUSED: Option<&'static dyn Fused<Flex>> = Some(&Self);
+    const FUSED: Option<&'static dyn Fused<Self>> = Some(&Self);
 
     fn name(device: &FlexDevice) -> String {
         Real::name(device)
@@ -82,34 +83,40 @@ impl Kernels for Noting {
         note(format!("product {:?}", &shape[..]));
         Real::matmul(lhs, rhs, bias, shape, device)
     }
-
-    fn convolve(
-        images: &FlexTensor,
-        activations: Activations,
-        window: Window,
-        weights: Stored<Self>,
-        bias: Option<Self::Floats>,
-    ) -> Option<FlexTensor> {
-        HAS_CONVOLUTION.get().then(|| note("convolution".into()))?;
-        Real::convolve(images, activations, window, weights, bias)
-    }
 }
 
-impl Fused<Flex> for Noting {
+impl Fused<Self> for Noting {
     fn attention(&self, scores: Attention<Flex>, values: FlexTensor) -> FlexTensor {
         note("attention".into());
         Real::FUSED.unwrap().attention(scores, values)
     }
 
-    fn channel_affine(&self, formula: ChannelAffine<Flex>) -> FlexTensor {
-        let ChannelAffine { divisor, factor, shift, residual, is_rectified, .. } = &formula;
-        let has = [divisor, factor, shift, residual]
-            .map(Option::is_some)
-            .into_iter()
-            .chain([*is_rectified]);
-        note(NORM_STEPS.chars().zip(has).filter_map(|(step, has)| has.then_some(step)).collect());
-        Real::FUSED.unwrap().channel_affine(formula)
+    fn finish(&self, input: FlexTensor, finish: &Finish<Flex>) -> FlexTensor {
+        note(letters(finish));
+        Real::FUSED.unwrap().finish(input, finish)
     }
+
+    fn convolve(
+        &self,
+        images: &Measured<Flex>,
+        activations: Activations,
+        window: Window,
+        weights: Stored<Self>,
+        bias: Option<<Real as Kernels>::Floats>,
+        finish: &Finish<Flex>,
+    ) -> Option<Measured<Flex>> {
+        let known = if images.extents.is_some() { "measured " } else { "" };
+        HAS_CONVOLUTION.get().then(|| note(format!("{known}convolution{}", letters(finish))))?;
+        Real::FUSED.unwrap().convolve(images, activations, window, weights, bias, finish)
+    }
+}
+
+/// The steps that a formula has, as in `STEPS`.
+fn letters(finish: &Finish<Flex>) -> String {
+    let Finish { center, divisor, factor, shift, residual, is_rectified } = finish;
+    let has = [center, divisor, factor, shift, residual].map(Option::is_some);
+    let has = has.into_iter().chain([*is_rectified]);
+    STEPS.chars().zip(has).filter_map(|(step, has)| has.then_some(step)).collect()
 }
 
 /// Values in `low..low + 1`.
@@ -131,30 +138,93 @@ fn assert_near(actual: &TensorData, expected: &TensorData) {
     actual.assert_approx_eq::<f32>(expected, Tolerance::absolute(6.0 * 16.0 * f32::EPSILON));
 }
 
-/// Divide, multiply, shift, add a residual and rectify: the pattern's steps, in their order.
-const NORM_STEPS: &str = "dmsar";
+/// Center, divide, multiply, shift, add a residual and rectify: a formula's steps, in their order.
+const STEPS: &str = "cdmsar";
 
-fn norm<B: Backend>(steps: &str) -> Tensor<B, 3> {
-    let (shape, channels) = ([2, 4, 512], [1, 4, 1]);
-    steps.chars().fold(wave(shape, 0.0) - wave(channels, 0.25), |x, step| match step {
+fn after<B: Backend>(x: Tensor<B, 4>, steps: &str) -> Tensor<B, 4> {
+    let (shape, channels) = (x.dims(), [1, x.dims()[1], 1, 1]);
+    steps.chars().fold(x, |x, step| match step {
+        'c' => x - wave(channels, 0.25),
         'd' => x / wave(channels, 1.0),
         'm' => x * wave(channels, -1.1),
         's' => x + wave(channels, -0.5),
         'a' => wave(shape, -0.6) + x,
         'r' => relu(x),
-        _ => x + wave([2, 4, 1], 0.0),
+        _ => x + wave([shape[0], shape[1], 1, 1], 0.0),
     })
+}
+
+/// The start of `steps` that keeps to the formula's order.
+fn in_order(steps: &str) -> String {
+    let mut order = STEPS.chars();
+    steps.chars().take_while(|&step| order.any(|it| it == step)).collect()
 }
 
 #[test]
 fn a_batch_norm_is_fused_as_far_as_its_steps_are_in_order() {
-    for steps in words("dmsarx", 3).into_iter().chain([NORM_STEPS.into()]) {
-        let mut order = NORM_STEPS.chars();
-        let fused: String = steps.chars().take_while(|&step| order.any(|it| it == step)).collect();
-        let (values, calls) = traced(|| norm(&steps));
-        assert_eq!(calls, [fused], "{steps}");
-        assert_near(&values, &norm::<Flex>(&steps).into_data());
+    for steps in words("dmsarx", 3).into_iter().chain([STEPS[1..].into()]) {
+        let (steps, shape) = (format!("c{steps}"), [2, 4, 16, 32]);
+        let (values, calls) = traced(|| after(wave(shape, 0.0), &steps));
+        assert_eq!(calls, [in_order(&steps)], "{steps}");
+        assert_near(&values, &after::<Flex>(wave(shape, 0.0), &steps).into_data());
     }
+}
+
+fn pointwise<B: QBackend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
+    let weight = wave::<B, 4>([4, 4, 1, 1], -0.5).to_int8(&Scheme::symmetric());
+    conv2d(x, weight, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1))
+}
+
+/// A convolution whose values are below 2 in size.
+fn layer() -> Tensor<Spy, 4> {
+    pointwise(wave([2, 4, 3, 4], 0.0))
+}
+
+#[test]
+fn a_convolution_takes_the_steps_that_follow_it_in_order() {
+    let plain = Tensor::<Flex, 4>::from_data(layer().into_data(), &FlexDevice);
+    for steps in words("cdmsarx", 3).into_iter().chain([STEPS.into()]) {
+        let (values, calls) = traced(|| after(layer(), &steps));
+        assert_eq!(calls, [format!("convolution{}", in_order(&steps))], "{steps}");
+        assert_near(&values, &after(plain.clone(), &steps).into_data());
+    }
+}
+
+#[test]
+fn a_convolution_runs_once_whoever_needs_it() {
+    let both = |y: Tensor<Spy, 4>| relu(y.clone()) * y;
+    assert_eq!(traced(|| both(layer())).1, ["convolution"]);
+}
+
+#[test]
+fn a_thread_holds_back_one_convolution_until_the_next_or_a_sync() {
+    CALLS.take();
+    let first = relu(layer());
+    assert!(CALLS.take().is_empty());
+    let second = layer();
+    assert_eq!(CALLS.take(), ["convolutionr"]);
+    Spy::sync(&FlexDevice).unwrap();
+    assert_eq!(CALLS.take(), ["convolution"]);
+    drop([first, second].map(Tensor::into_data));
+    assert!(CALLS.take().is_empty());
+}
+
+#[test]
+fn a_finished_convolution_tells_the_next_its_ranges() {
+    assert_eq!(traced(|| pointwise(relu(layer()))).1, ["convolutionr", "measured convolution"]);
+    assert_eq!(traced(|| pointwise(relu(layer()) * 2.0)).1, ["convolutionr", "convolution"]);
+}
+
+#[test]
+fn the_jobs_of_a_pool_may_all_need_a_tensor_that_is_held_back() {
+    let layer = || relu(pointwise::<Cpu>(wave([1, 4, 80, 80], 0.0)));
+    let (expected, pool) = (layer().into_data(), rayon::ThreadPoolBuilder::new().num_threads(4));
+    pool.build().unwrap().install(|| {
+        for _ in 0..20 {
+            let shared = layer();
+            (0..16).into_par_iter().for_each(|_| assert!(shared.to_data() == expected));
+        }
+    });
 }
 
 #[test]
@@ -170,9 +240,9 @@ fn a_batch_norm_needs_large_f32_images_and_a_mean_for_each_channel() {
     assert_eq!(calls(x.clone(), mean.to_int8(&Scheme::affine())), 0);
     assert!(traced(|| wave([2048, 2], 0.0) - wave([1, 2], 0.0)).1.is_empty());
     // A quantized residual ends the pattern, and so do values that were needed already.
-    assert_eq!(traced(|| (x.clone() - mean.clone()) + x.to_int8(&Scheme::affine())).1, [""]);
+    assert_eq!(traced(|| (x.clone() - mean.clone()) + x.to_int8(&Scheme::affine())).1, ["c"]);
     let centered = x - mean;
-    assert_eq!(traced(|| centered.to_float() + relu(centered)).1, [""]);
+    assert_eq!(traced(|| centered.to_float() + relu(centered)).1, ["c"]);
 }
 
 fn attention<B: Backend>(steps: &str, [queries, keys]: [[usize; 4]; 2]) -> Tensor<B, 4> {

@@ -2,10 +2,10 @@
 //! either end of one kills the test.
 #![allow(unsafe_code, reason = "the buffers are raw pages")]
 
-use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
+use qtensor_backend_cpu::{self as cpu, Affine, Buffer, Finish, Isa};
 use qtensor_core::{
-    Activations, Binary, Expr, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Rounding, Unary,
-    View, Window, reference,
+    Activations, Binary, Expr, Extent, Grid, Int8, Layout, Lhs, Mode, Operand, Ranges, Rounding,
+    Unary, View, Window, reference,
 };
 use region::Protection;
 
@@ -162,6 +162,37 @@ fn float_kernels_stay_in_bounds() {
     });
 }
 
+/// A formula with every part, and its value on `x`, whose channels take turns in runs.
+fn finished(edge: Edge, x: &[f32], channels: usize, run: usize) -> (Finish<'static>, Vec<f32>) {
+    let [center, factor, shift] =
+        [3, 4, 5].map(|it| edge.hold(channels, |at| (at % it) as f32 - 1.0));
+    let residual = edge.floats(&[x.len()]).buffer;
+    let value = |(index, x): (usize, &f32)| {
+        let at = index / run % channels;
+        ((x - center[at]) * factor[at] + shift[at] + residual[index]).max(0.0)
+    };
+    let finish = Finish {
+        affine: Some(Affine { center, factor, shift }),
+        residual: Some(residual),
+        is_rectified: true,
+    };
+    (finish, x.iter().enumerate().map(value).collect())
+}
+
+#[test]
+fn image_kernels_stay_in_bounds() {
+    everywhere(|edge, rows, columns| {
+        let x = edge.floats(&[rows, columns]);
+        for (channels, run) in [(columns, 1), (rows, columns)] {
+            let (finish, expected) = finished(edge, x.buffer, channels, run);
+            assert_eq!(finish.apply(x.buffer, channels, run)[..], expected);
+        }
+        let sum = |channel| x.buffer[channel..].iter().step_by(columns).sum::<f32>();
+        let means = Vec::from_iter((0..columns).map(|channel| sum(channel) / rows as f32));
+        assert_eq!(cpu::mean_pool(x.buffer, rows, columns)[..], means);
+    });
+}
+
 /// Each patch of each image as a row, with zeros for the padding.
 fn patches(images: &[f32], [_, height, width, channels]: [usize; 4], window: Window) -> Vec<f32> {
     let [rows, columns] = window.result([height, width]).unwrap();
@@ -212,8 +243,19 @@ fn convolutions_stay_in_bounds() {
                 let mut weights = held.map(|it| it, |&it| it);
                 weights.codes.layout.expand(&[1, depth, outputs]);
                 weights.grid.layout.expand(&[1, depth, outputs]);
-                let actual = isa.force(|| cpu::convolve(&images, rule, window, weights, None));
-                assert!(actual.unwrap().unwrap()[..] == expected, "{isa}, {shape:?}, {window:?}");
+                let convolve = |finish| {
+                    let run = || {
+                        cpu::convolve(&images, None, rule, window, weights.clone(), None, finish)
+                    };
+                    isa.force(run).unwrap().unwrap()
+                };
+                let what = format!("{isa}, {shape:?}, {window:?}");
+                assert!(convolve(Finish::default()).values[..] == expected, "{what}");
+                let (finish, finished) = finished(edge, &expected, outputs, 1);
+                let cpu::Convolved { values, extents } = convolve(finish);
+                assert!(values[..] == finished, "{what}");
+                let each = values.chunks(values.len() / shape[0]).map(|it| Extent::of(it.to_vec()));
+                assert_eq!(extents, Some(each.collect()), "{what}");
             }
         }
     }
@@ -229,10 +271,12 @@ fn depthwise_convolutions_stay_in_bounds() {
         let window = Window { kernel: [1, 2], stride: [1, 1], padding: [0, 0], dilation: [1, 1] };
         let actual = cpu::convolve(
             &images,
+            None,
             Activations::Float,
             window,
             held.map(|it| it, |&it| it),
             Some(bias),
+            Finish::default(),
         );
         let weights = reference::evaluate(Expr::Read(Operand::Int8(weights)), &[channels, 2, 1]);
         let expected = images.buffer.chunks(2 * channels).flat_map(|x| {
@@ -241,6 +285,6 @@ fn depthwise_convolutions_stay_in_bounds() {
                 x[at] * weights[2 * at] + x[channels + at] * weights[2 * at + 1] + bias[at]
             })
         });
-        assert_eq!(actual.unwrap()[..], Vec::from_iter(expected));
+        assert_eq!(actual.unwrap().values[..], Vec::from_iter(expected));
     });
 }

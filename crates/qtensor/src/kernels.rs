@@ -7,7 +7,8 @@ use burn_backend::ops::{ActivationOps, FloatTensorOps, ModuleOps};
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
 use burn_backend::{Backend, BoolDType, ExecutionError, Shape};
 pub use qtensor_core::{
-    Axis, Expr, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, Rounding, Span, View, Window,
+    Axis, Expr, Extent, Grid, Int8, Layout, Lhs, Operand, Part, Ranges, Rounding, Span, View,
+    Window,
 };
 
 use crate::{Activations, Mode};
@@ -43,13 +44,12 @@ pub struct Attention<B: Backend> {
     pub masks: Vec<(BoolTensor<B>, f32)>,
 }
 
-/// `(input - center) / divisor * factor + shift + residual`, perhaps rectified. All but the input
-/// and the residual have one value for each index along axis 1.
-#[derive(Clone, Debug)]
+/// The ops that follow a convolution: `(x - center) / divisor * factor + shift + residual`, less the
+/// parts that are missing, and perhaps rectified. The first four have one value for each index along axis 1.
+#[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "the formula names the fields")]
-pub struct ChannelAffine<B: Backend> {
-    pub input: FloatTensor<B>,
-    pub center: FloatTensor<B>,
+pub struct Finish<B: Backend> {
+    pub center: Option<FloatTensor<B>>,
     pub divisor: Option<FloatTensor<B>>,
     pub factor: Option<FloatTensor<B>>,
     pub shift: Option<FloatTensor<B>>,
@@ -57,13 +57,54 @@ pub struct ChannelAffine<B: Backend> {
     pub is_rectified: bool,
 }
 
-/// Kernels for whole patterns of ops, on f32 tensors that are not empty.
-pub trait Fused<B: Backend>: Sync {
-    /// `softmax(scores) @ values`.
-    fn attention(&self, scores: Attention<B>, values: FloatTensor<B>) -> FloatTensor<B>;
+impl<B: Backend> Finish<B> {
+    /// Whether any of the first four parts is there.
+    pub fn has_affine(&self) -> bool {
+        [&self.center, &self.divisor, &self.factor, &self.shift].into_iter().any(Option::is_some)
+    }
 
-    /// The value of the formula.
-    fn channel_affine(&self, formula: ChannelAffine<B>) -> FloatTensor<B>;
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        !self.has_affine() && self.residual.is_none() && !self.is_rectified
+    }
+}
+
+/// A tensor, with what the kernel that made it found out on the way.
+#[derive(Clone, Debug)]
+pub struct Measured<B: Backend> {
+    /// The values.
+    pub tensor: FloatTensor<B>,
+    /// The range of each index along axis 0.
+    pub extents: Option<Vec<Extent>>,
+}
+
+impl<B: Backend> Measured<B> {
+    /// A tensor of which nothing is known.
+    pub fn unknown(tensor: FloatTensor<B>) -> Self {
+        Self { tensor, extents: None }
+    }
+}
+
+/// Kernels for whole patterns of ops, on f32 tensors that are not empty.
+pub trait Fused<K: Kernels>: Sync {
+    /// `softmax(scores) @ values`.
+    fn attention(&self, scores: Attention<K::Inner>, values: Dense<K>) -> Dense<K>;
+
+    /// The formula on `input`.
+    fn finish(&self, input: Dense<K>, finish: &Finish<K::Inner>) -> Dense<K>;
+
+    /// A convolution and then the formula, unless the convolution must run through
+    /// [`Kernels::matmul`]. `weights` has a matrix for each group, with a row for each kernel row,
+    /// kernel column and channel. An image that is rounded and holds NaN gives NaN.
+    fn convolve(
+        &self,
+        images: &Measured<K::Inner>,
+        activations: Activations,
+        window: Window,
+        weights: Stored<K>,
+        bias: Option<K::Floats>,
+        finish: &Finish<K::Inner>,
+    ) -> Option<Measured<K::Inner>>;
 }
 
 /// Elements on a device of backend `B`. They never change, and clones share them.
@@ -110,7 +151,7 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
     const ROW_ALIGN: usize = 1;
 
     /// The device's fused kernels. Without any, no op is ever held back.
-    const FUSED: Option<&'static dyn Fused<Self::Inner>> = None;
+    const FUSED: Option<&'static dyn Fused<Self>> = None;
 
     /// Says which kernels run, for reports.
     fn name(device: &Device<Self>) -> String;
@@ -163,19 +204,6 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         device: &Device<Self>,
     ) -> Dense<Self>;
 
-    /// A convolution, if the device has a kernel of its own for it. `weights` has a matrix for each
-    /// group, with a row for each kernel row, kernel column and channel. An image that is rounded
-    /// and holds NaN gives NaN.
-    fn convolve(
-        _images: &Dense<Self>,
-        _activations: Activations,
-        _window: Window,
-        _weights: Stored<Self>,
-        _bias: Option<Self::Floats>,
-    ) -> Option<Dense<Self>> {
-        None
-    }
-
     /// A float op that a device may do faster than its inner backend, in any float type.
     fn matmul_float(lhs: Dense<Self>, rhs: Dense<Self>) -> Dense<Self> {
         Self::Inner::float_matmul(lhs, rhs)
@@ -213,6 +241,11 @@ pub trait Kernels: Clone + Default + Debug + Send + Sync + 'static {
         _stride: [usize; 2],
         _padding: [usize; 2],
     ) -> Option<Dense<Self>> {
+        None
+    }
+
+    /// The mean of each channel of each image, if the device finds it faster than its inner backend.
+    fn mean_pool(_x: &Dense<Self>) -> Option<Dense<Self>> {
         None
     }
 

@@ -119,9 +119,10 @@ impl Conv2d {
         let [rows, columns] = window.result([height, width])?;
         let (images, activations) =
             (Floats::of(x.clone().permute([0, 2, 3, 1])), self.weight.activations());
-        let values = with_bias(bias, outputs, |bias| {
-            cpu::convolve(&images.view(), activations, window, codes.matrices(self.groups)?, bias)
+        let result = with_bias(bias, outputs, |bias| {
+            let (weights, finish) = (codes.matrices(self.groups)?, cpu::Finish::default());
+            cpu::convolve(&images.view(), None, activations, window, weights, bias, finish)
         })?;
-        Some(flex::tensor(values, [count, rows, columns, outputs]).permute([0, 3, 1, 2]))
+        Some(flex::tensor(result.values, [count, rows, columns, outputs]).permute([0, 3, 1, 2]))
     }
 }

@@ -1,7 +1,9 @@
 //! Each fused pattern, whole and broken off at every step, against the same ops unfused.
 
-use burn::tensor::module::max_pool2d;
+use burn::tensor::module::{adaptive_avg_pool2d, conv2d, max_pool2d};
+use burn::tensor::ops::ConvOptions;
 use burn::tensor::{Bool, activation};
+use qtensor::Activations;
 
 use super::prelude::*;
 
@@ -77,8 +79,92 @@ fn fused_batch_norm<B: QBackend>(channels_last: bool, channels: usize) {
     near!(bound, 0.0, |centered, other, shift| centered + other + shift);
     near!(bound, 0.0, |normed| normed.clone() + normed);
     exact!(|centered| centered);
+    // A mean of 783 values below 20, summed in any order.
+    near!(783.0 * 20.0 * f64::from(f32::EPSILON) / 2.0, 0.0, |x| adaptive_avg_pool2d(x, [1, 1]));
     exact!(|x| max_pool2d(x, [3, 2], [2, 3], [1, 1], [1, 1], false));
     exact!(|x| max_pool2d(x, [2, 2], [2, 2], [0, 0], [1, 1], true));
+}
+
+/// A layer's result, made afresh for each use so that nothing else holds it, and its unfused values.
+fn fresh<B: QBackend, const D: usize>(layer: impl Fn() -> Tensor<B, D>) -> impl Fn() -> Pair<B, D> {
+    let float = floats(values(&layer()), layer().dims());
+    move || Pair { ours: layer(), float: float.clone() }
+}
+
+/// As `near!`, with the first pair handed over and not cloned. No term passes the layer's largest
+/// value by more than 80, and either side rounds at most six times.
+macro_rules! fused {
+    ($layer:ident, |$y:ident $(, $pair:ident)*| $body:expr) => {{
+        let Pair { ours, float } = $layer();
+        let size = f64::from(float.clone().abs().max().into_scalar()) + 80.0;
+        Pair {
+            ours: { let $y = ours; $(let $pair = $pair.ours.clone();)* $body },
+            float: { let $y = float; $(let $pair = $pair.float.clone();)* $body },
+        }
+        .within(size * 6.0 * f64::from(f32::EPSILON), 0.0, stringify!($body))
+    }};
+}
+
+fn weight<B: QBackend, const D: usize>(
+    shape: [usize; D],
+    grain: Grain,
+    rounds: bool,
+) -> Tensor<B, D> {
+    let activations = if rounds { Activations::Int8 } else { Activations::Float };
+    pair_with(shape, Mode::Affine, grain, 32, 1).ours.with_activations(activations).unwrap()
+}
+
+#[testgen(rounds = [false, true], kind = 0..5)]
+fn fused_convolution<B: QBackend>(rounds: bool, kind: usize) {
+    // The last has scales that change too often for the convolution's own kernel.
+    let (groups, outputs, grain) = [
+        (1, 70, Grain::FirstAxis),
+        (2, 34, Grain::FirstAxis),
+        (6, 6, Grain::FirstAxis),
+        (1, 9, Grain::RowBlocks),
+        (1, 5, Grain::LastAxis),
+    ][kind];
+    let options = |groups| ConvOptions::new([1, 1], [1, 1], [1, 1], groups);
+    let (first, next) = (
+        weight::<B, 4>([outputs, 6 / groups, 3, 3], grain, rounds),
+        weight::<B, 4>([3, outputs, 3, 3], Grain::FirstAxis, true),
+    );
+    // Tiles span images of 4 pixels, and threads share those of 437.
+    for [count, height, width] in [[5, 2, 2], [2, 19, 23]] {
+        let x = random::<B, 4>([count, 6, height, width], 1) * random([count, 1, 1, 1], 2);
+        let layer =
+            fresh(|| conv2d(x.clone(), first.clone(), Some(random([outputs], 3)), options(groups)));
+        let [mean, gain, shift] =
+            [4, 5, 6].map(|seed| float_pair::<B, 4>([1, outputs, 1, 1], seed));
+        let (gain, deviation) =
+            (apply!(|gain| gain.clamp(-1.0, 1.0)), apply!(|mean| mean.abs() + 1.0));
+        let other = float_pair::<B, 4>([count, outputs, height, width], 7);
+        for y in [
+            fused!(layer, |y, mean, deviation, gain, shift, other| activation::relu(
+                (y - mean) / deviation * gain + shift + other
+            )),
+            fused!(layer, |y, gain, shift| y * gain + shift),
+            fused!(layer, |y| activation::relu(y)),
+            fused!(layer, |y, other| activation::relu(y.clone()) - y + other),
+            fused!(layer, |y, other, mean| y + other - mean),
+        ] {
+            // The ranges that the kernel found are those of the values.
+            let copy = floats(values(&y.ours), y.ours.dims());
+            let [kept, found] =
+                [y.ours, copy].map(|y| values(&conv2d(y, next.clone(), None, options(1))));
+            assert_eq!(kept, found);
+        }
+    }
+}
+
+#[testgen]
+fn nan_passes_from_one_fused_convolution_to_the_next<B: QBackend>() {
+    let weight = weight::<B, 4>([4, 4, 1, 1], Grain::FirstAxis, true);
+    let conv = |x| conv2d(x, weight.clone(), None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+    let residual = Tensor::zeros([3, 4, 3, 3], &Default::default());
+    let residual = residual.slice_fill(s![1, 2, 0, 1], f32::NAN);
+    let y = values(&conv(conv(random([3, 4, 3, 3], 1)) + residual));
+    assert!(y.iter().enumerate().all(|(index, value)| value.is_nan() == (index / 36 == 1)));
 }
 
 #[testgen]

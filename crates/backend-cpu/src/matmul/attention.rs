@@ -34,58 +34,59 @@ pub fn attention(
         rows.div_ceil((MOST_SCORES / count).max(6)).max(threads.div_ceil(batch * heads)).min(rows);
     let pieces = batch * heads * bands;
     let tasks = if threads == 1 { 1 } else { pieces.min(4 * threads) };
-    let piece = |output: Output<'_, f32>,
-                 piece: usize,
-                 Workspace { floats, scores, shares, slab, .. }: &mut Workspace| {
-        let (matrix, band) = (piece / bands, piece % bands);
-        let range = rows * band / bands..rows * (band + 1) / bands;
-        let side = |view: &View<_>| {
-            Operand::Float(View { buffer: view.buffer, layout: view.layout.matrix(matrix) })
-        };
-        let (queries, keys, values) = (side(&queries), side(&keys), side(&values));
-        let queries = FloatRows::of(isa, &queries, range.clone(), depth, floats);
-        // Each row of scores starts a new vector.
-        let pitch = count.next_multiple_of(LANES);
-        scores.resize(scores.len().max((range.len() + 1) * pitch), 0.0);
-        shares.resize(range.len(), 0.0);
-        let aligned = scores.as_ptr().align_offset(64).min(pitch);
-        let scores = &mut scores[aligned..][..range.len() * pitch];
-        let start = ((matrix / heads * rows + range.start) * heads + matrix % heads) * width;
-        // SAFETY: the scores are this thread's own.
-        let block = unsafe { Block::new(Output::new(scores), 0, count, pitch, None) };
-        float::multiply(isa, queries, &Columns::Other(&keys), 0..pitch / LANES, &block, slab);
-        dispatch!(isa, |s| {
-            let mut unscaled = factor;
-            if !masks.is_empty() || factor.is_sign_negative() || !factor.is_normal() {
-                for (row, scores) in range.clone().zip(scores.chunks_mut(pitch)) {
-                    scale_and_mask(s, &mut scores[..count], factor, masks, matrix * rows + row);
+    let piece =
+        move |output: Output<'_, f32>,
+              piece: usize,
+              Workspace { floats, scores, shares, slab, .. }: &mut Workspace| {
+            let (matrix, band) = (piece / bands, piece % bands);
+            let range = rows * band / bands..rows * (band + 1) / bands;
+            let side = |view: &View<_>| {
+                Operand::Float(View { buffer: view.buffer, layout: view.layout.matrix(matrix) })
+            };
+            let (queries, keys, values) = (side(&queries), side(&keys), side(&values));
+            let queries = FloatRows::of(isa, &queries, range.clone(), depth, floats);
+            // Each row of scores starts a new vector.
+            let pitch = count.next_multiple_of(LANES);
+            scores.resize(scores.len().max((range.len() + 1) * pitch), 0.0);
+            shares.resize(range.len(), 0.0);
+            let aligned = scores.as_ptr().align_offset(64).min(pitch);
+            let scores = &mut scores[aligned..][..range.len() * pitch];
+            let start = ((matrix / heads * rows + range.start) * heads + matrix % heads) * width;
+            // SAFETY: the scores are this thread's own.
+            let block = unsafe { Block::new(Output::new(scores), 0, count, pitch) };
+            float::multiply(isa, queries, &Columns::Other(&keys), 0..pitch / LANES, &block, slab);
+            dispatch!(isa, |s| {
+                let mut unscaled = factor;
+                if !masks.is_empty() || factor.is_sign_negative() || !factor.is_normal() {
+                    for (row, scores) in range.clone().zip(scores.chunks_mut(pitch)) {
+                        scale_and_mask(s, &mut scores[..count], factor, masks, matrix * rows + row);
+                    }
+                    unscaled = 1.0;
                 }
-                unscaled = 1.0;
-            }
-            normalize::softmax_weights(s, scores, [count, pitch], unscaled, shares);
-        });
-        // SAFETY: no other piece has these queries of this head.
-        let block = unsafe { Block::new(output, start, width, heads * width, None) };
-        let weights = FloatRows {
-            values: scores,
-            pitch,
-            count: range.len(),
-            depth: count,
-            factors: Some(shares),
+                normalize::softmax_weights(s, scores, [count, pitch], unscaled, shares);
+            });
+            // SAFETY: no other piece has these queries of this head.
+            let block = unsafe { Block::new(output, start, width, heads * width) };
+            let weights = FloatRows {
+                values: scores,
+                pitch,
+                count: range.len(),
+                depth: count,
+                factors: Some(shares),
+            };
+            float::multiply(
+                isa,
+                weights,
+                &Columns::Other(&values),
+                0..width.div_ceil(LANES),
+                &block,
+                slab,
+            );
         };
-        float::multiply(
-            isa,
-            weights,
-            &Columns::Other(&values),
-            0..width.div_ceil(LANES),
-            &block,
-            slab,
-        );
-    };
     // SAFETY: the pieces cover every query of every head.
     unsafe {
         Output::build(batch * rows * heads * width, |output| {
-            pool::for_each(tasks, |task| {
+            pool::for_each(tasks, move |task| {
                 let range = pieces * task / tasks..pieces * (task + 1) / tasks;
                 WORKSPACE.with_borrow_mut(|workspace| {
                     range.for_each(|index| piece(output, index, workspace))

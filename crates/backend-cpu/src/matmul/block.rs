@@ -4,6 +4,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::finisher::Finisher;
 use super::sweep::unrolled;
 use crate::output::{Dest, Output};
 use crate::simd::{Cache, LANES, Simd};
@@ -17,19 +18,14 @@ pub struct Block<'a> {
     /// The distance between the starts of two rows.
     pitch: usize,
     pub bias: Option<&'a [f32]>,
+    pub finisher: Option<&'a Finisher<'a>>,
 }
 
 impl<'a> Block<'a> {
     /// # Safety
     /// No other thread may use the rows and panels that this block is given.
-    pub unsafe fn new(
-        output: Output<'a, f32>,
-        start: usize,
-        columns: usize,
-        pitch: usize,
-        bias: Option<&'a [f32]>,
-    ) -> Self {
-        Self { output, start, columns, pitch, bias }
+    pub unsafe fn new(output: Output<'a, f32>, start: usize, columns: usize, pitch: usize) -> Self {
+        Self { output, start, columns, pitch, bias: None, finisher: None }
     }
 
     /// The same rows and panels of some of the columns, which are counted from 0 again.
@@ -45,6 +41,28 @@ impl<'a> Block<'a> {
         panel * LANES..self.columns.min((panel + P) * LANES)
     }
 
+    /// The slot at which a panel starts in a row.
+    #[inline(always)]
+    pub fn slot(&self, row: usize, panel: usize) -> usize {
+        self.start + row * self.pitch + panel * LANES
+    }
+
+    /// Applies the ops that follow the product, if any, to these rows of `P` panels.
+    ///
+    /// # Safety
+    /// They must have been stored.
+    #[inline(always)]
+    pub unsafe fn finish<S: Simd, const P: usize>(&self, s: S, rows: Range<usize>, panel: usize) {
+        if let Some(finisher) = self.finisher {
+            // Tiles of every height share this one copy.
+            s.enable(
+                #[inline(always)]
+                // SAFETY: the caller says that the rows are stored.
+                move || unsafe { finisher.tile::<S, P>(s, self, rows, panel) },
+            );
+        }
+    }
+
     #[inline(always)]
     pub fn bias<S: Simd, const P: usize>(&self, s: S, panel: usize) -> [S::F; P] {
         match self.bias {
@@ -53,35 +71,37 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// The slots of `R` rows from `row` on, in `P` panels from `panel` on.
+    /// The slots of some rows, in `P` panels from `panel` on.
     #[inline(always)]
-    pub fn tile<const R: usize, const P: usize>(
+    pub fn tile<const P: usize>(
         &self,
         row: usize,
+        height: usize,
         panel: usize,
-    ) -> TileSlots<'_, R, P> {
+    ) -> TileSlots<'_, P> {
         let (span, pitch) = (self.span::<P>(panel), self.pitch);
-        assert!(span.len() > (P - 1) * LANES);
-        let first = self.start + row * pitch + span.start;
-        let first = self.output.address(first..first + (R - 1) * pitch + span.len());
-        TileSlots { first, pitch, last: span.len() - (P - 1) * LANES, block: PhantomData }
+        assert!(span.len() > (P - 1) * LANES && height > 0);
+        let first = self.slot(row, panel);
+        let first = self.output.address(first..first + (height - 1) * pitch + span.len());
+        TileSlots { first, height, pitch, last: span.len() - (P - 1) * LANES, block: PhantomData }
     }
 }
 
 /// The slots of one tile, whose bounds have been checked.
-pub struct TileSlots<'a, const R: usize, const P: usize> {
+pub struct TileSlots<'a, const P: usize> {
     first: *mut f32,
-    pitch: usize,
+    height: usize,
+    pub pitch: usize,
     /// The width of the last panel.
     last: usize,
     block: PhantomData<&'a Block<'a>>,
 }
 
-impl<const R: usize, const P: usize> TileSlots<'_, R, P> {
+impl<const P: usize> TileSlots<'_, P> {
     /// The start and the length of one vector.
     #[inline(always)]
     fn vector(&self, row: usize, panel: usize) -> (*mut f32, usize) {
-        assert!(row < R && panel < P);
+        assert!(row < self.height && panel < P);
         let len = if panel + 1 < P { LANES } else { self.last };
         (self.first.wrapping_add(row * self.pitch + panel * LANES), len)
     }
@@ -89,7 +109,9 @@ impl<const R: usize, const P: usize> TileSlots<'_, R, P> {
     /// Fetches the slots, so that storing to them later does not wait.
     #[inline(always)]
     pub fn prefetch<S: Simd>(&self, s: S) {
-        unrolled!(r < R, unrolled!(p < P, s.prefetch(Cache::First, self.vector(r, p).0.cast())));
+        for row in 0..self.height {
+            unrolled!(p < P, s.prefetch(Cache::First, self.vector(row, p).0.cast()));
+        }
     }
 
     #[inline(always)]

@@ -4,19 +4,20 @@ use qtensor_core::{
     Activations, Axis, Expr, Extent, Grid, Int8, Layout, Mode, Operand, Params, View, Window,
 };
 
+use super::finisher::{Finisher, SharedExtent};
 use super::patches::Patches;
-use super::product::Left;
+use super::product::{Left, Product};
 use super::right::Right;
 use super::{Rhs, each_matrix, has_long_segments};
-use crate::{RowMajor, Values, depthwise, evaluate, moves, plain, quantize};
+use crate::{Finish, RowMajor, Values, depthwise, evaluate, moves, plain, quantize};
 
-/// How each of `count` images is rounded. One that holds NaN becomes NaN.
-fn image_params(images: &[f32], count: usize, given: Option<Params>) -> Vec<Params> {
+/// How images with these extents are rounded. One that holds NaN becomes NaN.
+fn image_params(extents: &[Extent], given: Option<Params>) -> Vec<Params> {
     let params = |extent: Extent| match given {
         Some(params) if extent.magnitude().is_nan() => Params { scale: f32::NAN, ..params },
         _ => given.unwrap_or(Params::covering(Mode::Affine, extent)),
     };
-    quantize::extents(images, count).into_iter().map(params).collect()
+    extents.iter().copied().map(params).collect()
 }
 
 /// The row-major values that `images` stand for once they are rounded as [`convolve`] does it.
@@ -25,7 +26,7 @@ pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32
     if images.is_empty() {
         return Vec::new().into();
     }
-    let params = image_params(&images, count, params).into_iter();
+    let params = image_params(&quantize::extents(&images, count), params).into_iter();
     let (scales, zero_points): (Vec<_>, Vec<_>) =
         params.map(|it| (it.scale, it.zero_point)).unzip();
     let shape = [count, images.len() / count];
@@ -36,7 +37,16 @@ pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32
     evaluate(Expr::Read(Operand::Int8(Int8 { codes: View { buffer, layout }, grid })), &shape)
 }
 
-/// The convolution of `images`, each of which is rounded as a whole if `activations` ask for that.
+/// The result of [`convolve`].
+pub struct Convolved {
+    /// The images.
+    pub values: Values<f32>,
+    /// The range of each, if that was found on the way.
+    pub extents: Option<Vec<Extent>>,
+}
+
+/// The convolution of `images`, and then `finish`. Each image is rounded as a whole if `activations`
+/// ask for that, and is measured first unless `extents` has its range.
 ///
 /// The axes of the images and of the result are the image, the row, the column and the channel.
 /// `weights` has a matrix for each group: a row for each kernel row, kernel column and channel, and
@@ -46,11 +56,13 @@ pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32
 /// its own group, there is none for scales that change every few rows either.
 pub fn convolve(
     images: &View<&[f32]>,
+    extents: Option<&[Extent]>,
     activations: Activations,
     window: Window,
     weights: Rhs<'_>,
     bias: Option<&[f32]>,
-) -> Option<Values<f32>> {
+    finish: Finish<'_>,
+) -> Option<Convolved> {
     let shape @ [count, height, width, channels] =
         [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
     let [groups, depth, outputs] = [0, 1, 2].map(|axis| weights.codes.layout.axes[axis].len);
@@ -68,23 +80,36 @@ pub fn convolve(
         let mut by_tap = Operand::Int8(plain.map(|it| &it[..], |&it| it));
         by_tap.layouts_mut().for_each(|layout| *layout = layout.permuted(&[1, 2, 0]));
         let weights = evaluate(Expr::Read(by_tap), &[depth, 1, groups]);
-        return Some(depthwise::convolve(&images, shape, window, result, &weights, bias));
+        let values = depthwise::convolve(&images, shape, window, result, &weights, bias);
+        let values = if finish.is_empty() { values } else { finish.apply(&values, channels, 1) };
+        return Some(Convolved { values, extents: None });
     }
     if !has_long_segments(whole, weights.grid.layout.axes[1]) {
         return None;
     }
     let images = &moves::row_major(images)[..];
     let patches = Patches { images, size: [height, width], channels, groups, window, result };
-    let params = is_rounded.then(|| image_params(images, count, activations.params()));
-    let sides =
-        Vec::from_iter((0..groups).map(|group| Right::new(&weights, group, whole, patches.line())));
-    Some(each_matrix(
-        &[count * result[0] * result[1], groups * outputs],
-        depth,
-        bias,
-        |product, _| match &params {
-            Some(params) => product.in_integers(Left::Patches(&patches, params), &sides),
+    let params = is_rounded.then(|| match extents {
+        Some(extents) => image_params(extents, activations.params()),
+        None => image_params(&quantize::extents(images, count), activations.params()),
+    });
+    let side = |group: usize| {
+        let factors = finish.affine.map(|it| &it.factor[group * outputs..][..outputs]);
+        Right::new(&weights, group, whole, patches.line(), factors)
+    };
+    let sides = Vec::from_iter((0..groups).map(side));
+    let folded = finish.affine.map(|affine| affine.bias(bias));
+    let shape = [count * result[0] * result[1], groups * outputs];
+    let measured = Vec::from_iter((0..count).map(|_| SharedExtent::new()));
+    let finisher = Finisher::new(finish, shape[0] * shape[1], &measured);
+    let values = each_matrix(&shape, depth, folded.as_deref().or(bias), |product, _| {
+        let product = Product { finisher, ..product };
+        match &params {
+            Some(params) => product.in_integers(Left::Patches(patches, params), &sides),
             None => product.patches_in_float(&patches, &sides),
-        },
-    ))
+        }
+    });
+    let extents =
+        finisher.is_some().then(|| measured.into_iter().map(SharedExtent::into_inner).collect());
+    Some(Convolved { values, extents })
 }

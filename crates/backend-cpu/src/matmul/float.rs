@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use qtensor_core::reference::Input;
-use qtensor_core::{Grid, Operand, View};
+use qtensor_core::{Operand, View};
 
 use super::block::Block;
-use super::integer::slots;
-use super::packed::{DEPTH, Packed, row_of};
+use super::packed::{DEPTH, row_of};
+use super::right::Side;
 use super::sweep::{STRIP, TileKernel, sweep, unrolled};
 use crate::elementwise::write_operand;
 use crate::isa::dispatch;
@@ -29,8 +29,7 @@ pub struct Line([[f32; LANES]; STRIP]);
 
 /// The right side of a float product.
 pub enum Columns<'a> {
-    /// A packed matrix, and its grid with a slot for each column.
-    Packed(&'a Packed, &'a Grid<&'a [i8], &'a [f32]>),
+    Packed(Side<'a>),
     Other(&'a Input<'a>),
 }
 
@@ -54,21 +53,26 @@ impl<'a> FloatRows<'a> {
         depth: usize,
         scratch: &'a mut Vec<f32>,
     ) -> Self {
-        if let Operand::Float(View { buffer, layout }) = matrix
-            && layout.inner().is_dense()
-            && layout.axes[0].block == 1
-            && let Ok(pitch) = layout.axes[0].stride.try_into()
-        {
-            return Self {
-                values: &buffer[layout.leading_slot(1, rows.start)..],
-                pitch,
-                count: rows.len(),
-                depth,
-                factors: None,
-            };
+        match Self::in_place(matrix) {
+            Some(all) => all.part(rows),
+            None => {
+                copy_rows(isa, matrix, rows, depth, scratch);
+                Self::dense(scratch, depth)
+            }
         }
-        copy_rows(isa, matrix, rows, depth, scratch);
-        Self::dense(scratch, depth)
+    }
+
+    /// The rows of a matrix, if they are dense floats.
+    pub fn in_place(matrix: &Input<'a>) -> Option<Self> {
+        let Operand::Float(View { buffer, layout }) = matrix else { return None };
+        let (down, across) = (layout.axes[0], layout.inner());
+        let pitch = down.stride.try_into().ok().filter(|_| across.is_dense() && down.block == 1)?;
+        let values = &buffer[layout.offset..];
+        Some(Self { values, pitch, count: down.len, depth: across.len, factors: None })
+    }
+
+    pub fn part(self, rows: Range<usize>) -> Self {
+        Self { values: &self.values[rows.start * self.pitch..], count: rows.len(), ..self }
     }
 
     pub fn dense(values: &'a [f32], depth: usize) -> Self {
@@ -124,9 +128,7 @@ fn by_slabs<S: Simd>(
             let slab = &mut slab[..SLAB.min(rows.depth - top)];
             let tile = |row| Tile { row: top + row, column: lanes.start, len: lanes.len() };
             match columns {
-                Columns::Packed(packed, grid) => {
-                    unpack(s, packed, grid, top, panels.clone(), block, slab)
-                }
+                Columns::Packed(side) => unpack(s, side, top, panels.clone(), block, slab),
                 Columns::Other(Operand::Float(view)) if view.layout.axes[0].is_dense() => {
                     transpose(s, view, top, panels.clone(), block, slab);
                 }
@@ -155,25 +157,24 @@ fn by_slabs<S: Simd>(
 #[inline(always)]
 fn unpack<S: Simd>(
     s: S,
-    packed: &Packed,
-    grid: &Grid<&[i8], &[f32]>,
+    side: &Side<'_>,
     top: usize,
     panels: Range<usize>,
     block: &Block<'_>,
     slab: &mut [Line],
 ) {
-    let bottom = top + slab.len();
+    let (packed, bottom) = (side.packed, top + slab.len());
     for run in packed.cuts().runs_from(top).iter().take_while(|run| run.rows.start < bottom) {
         let rows = run.rows.start.max(top)..run.rows.end.min(bottom);
         let skipped = rows.start - run.rows.start;
         for (place, panel) in panels.clone().enumerate() {
-            let slots = slots(grid, rows.start, block.span::<1>(panel));
-            let zero_points = match grid.zero_points {
+            let slots = side.slots(rows.start, block.span::<1>(panel));
+            let zero_points = match side.zero_points {
                 Some(all) => s.load_bytes(&all[slots.clone()]),
                 None => s.splat_i(0),
             };
             let (scales, groups) =
-                (s.load(&grid.scales[slots]), &packed.panel(panel)[run.groups.clone()]);
+                (s.load(&side.scales[slots]), &packed.panel(panel)[run.groups.clone()]);
             for (row, line) in (skipped..).zip(&mut slab[rows.start - top..rows.end - top]) {
                 let codes = row_of(s, groups[row / DEPTH], row % DEPTH);
                 line.0[place] = cast(convert::values(s, codes, scales, zero_points));
@@ -226,7 +227,7 @@ impl TileKernel for FloatProduct<'_> {
         let mut values = [&[][..]; R];
         let mut sums = [[s.splat(0.0); P]; R];
         unrolled!(r < R, values[r] = &rows.values[(row + r) * rows.pitch + top..][..slab.len()]);
-        let result = block.tile::<R, P>(row, panel);
+        let result = block.tile::<P>(row, R, panel);
         result.prefetch(s);
         if top > 0 {
             // SAFETY: the first slab stored these vectors.
@@ -253,5 +254,9 @@ impl TileKernel for FloatProduct<'_> {
             unrolled!(r < R, unrolled!(p < P, sums[r][p] = s.add(sums[r][p], bias[p])));
         }
         unrolled!(r < R, result.store(s, r, sums[r]));
+        if is_last {
+            // SAFETY: the tile has just been stored.
+            unsafe { block.finish::<S, P>(s, row..row + R, panel) };
+        }
     }
 }

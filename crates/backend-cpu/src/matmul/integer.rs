@@ -1,13 +1,11 @@
 //! The integer tile: bytes by packed codes, with scales, outliers and bias applied in registers.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use bytemuck::cast;
-use qtensor_core::Grid;
 
 use super::block::{Block, load_panels};
-use super::packed::{DEPTH, Group, Packed};
+use super::packed::{DEPTH, Group};
+use super::right::Side;
 use super::rows::Rows;
 use super::sweep::{TileKernel, unrolled};
 use crate::simd::{Cache, LANES, Simd};
@@ -17,41 +15,27 @@ const FRACTION: u32 = 8;
 
 pub struct IntegerProduct<'a> {
     rows: &'a Rows,
-    packed: &'a Packed,
-    /// The matrix's grid, with a slot for each column.
-    grid: &'a Grid<&'a [i8], &'a [f32]>,
+    side: Side<'a>,
     block: Block<'a>,
     /// Each row's share of the bytes of a group.
     fetched_per_row: usize,
 }
 
 impl<'a> IntegerProduct<'a> {
-    pub fn new(
-        rows: &'a Rows,
-        packed: &'a Packed,
-        grid: &'a Grid<&'a [i8], &'a [f32]>,
-        block: Block<'a>,
-    ) -> Self {
+    pub fn new(rows: &'a Rows, side: Side<'a>, block: Block<'a>) -> Self {
         // The tile relies on this, and checks no bounds in its loop.
-        let runs = packed.cuts().runs.iter().zip(&rows.offsets);
+        let runs = side.packed.cuts().runs.iter().zip(&rows.offsets);
         let reach = runs.map(|(run, offset)| offset + run.groups.len() * DEPTH).max().unwrap_or(0);
         assert!(rows.starts.iter().all(|start| start + reach <= rows.bytes.len()));
         let fetched_per_row = (size_of::<Group>() << FRACTION).div_ceil(rows.starts.len());
-        Self { rows, packed, grid, block, fetched_per_row }
+        Self { rows, side, block, fetched_per_row }
     }
-}
-
-/// The slots of some columns at one row of a grid that has a slot for each column.
-#[inline(always)]
-pub fn slots(grid: &Grid<&[i8], &[f32]>, row: usize, columns: Range<usize>) -> Range<usize> {
-    let first = grid.layout.offset.wrapping_add_signed(grid.layout.axes[0].step(row));
-    first + columns.start..first + columns.end
 }
 
 impl TileKernel for IntegerProduct<'_> {
     #[inline(always)]
     fn tile<S: Simd, const R: usize, const P: usize>(&self, s: S, row: usize, panel: usize) {
-        let Self { rows, packed, grid, ref block, fetched_per_row } = *self;
+        let Self { rows, side: ref side @ Side { packed, .. }, ref block, fetched_per_row } = *self;
         let (cuts, height) = (packed.cuts(), packed.cuts().height);
         let columns = block.span::<P>(panel);
         let (starts, groups) = (&rows.starts[row..][..R], packed.panels(panel..panel + P));
@@ -59,7 +43,7 @@ impl TileKernel for IntegerProduct<'_> {
         let step = (P * R * fetched_per_row) >> FRACTION;
         let mut ahead = (groups.as_ptr_range().end.cast::<u8>())
             .wrapping_add((P * height * row * fetched_per_row) >> FRACTION);
-        let result = block.tile::<R, P>(row, panel);
+        let result = block.tile::<P>(row, R, panel);
         result.prefetch(s);
         for (number, segment) in cuts.segments.iter().enumerate() {
             let pieces = &rows.pieces[number * rows.starts.len() + row..][..R];
@@ -106,9 +90,9 @@ impl TileKernel for IntegerProduct<'_> {
                 }
             }
 
-            let slots = slots(grid, segment.rows.start, columns.clone());
+            let slots = side.slots(segment.rows.start, columns.clone());
             let mut less_zero_points = [s.splat_i(0); P];
-            if let Some(all) = grid.zero_points {
+            if let Some(all) = side.zero_points {
                 unrolled!(p < P, {
                     let zero_points = s.load_bytes(&all[slots.start + p * LANES..slots.end]);
                     let less = s.sub_i(s.splat_i(0), zero_points);
@@ -119,7 +103,7 @@ impl TileKernel for IntegerProduct<'_> {
                     less_zero_points[p] = less;
                 });
             }
-            let scales = load_panels::<S, P>(s, &grid.scales[slots]);
+            let scales = load_panels::<S, P>(s, &side.scales[slots]);
             let bias = block.bias::<S, P>(s, panel);
             unrolled!(r < R, {
                 let mut totals = [s.splat(0.0); P];
@@ -141,5 +125,7 @@ impl TileKernel for IntegerProduct<'_> {
                 result.store(s, r, totals);
             });
         }
+        // SAFETY: there is at least one segment, which stored the tile.
+        unsafe { block.finish::<S, P>(s, row..row + R, panel) };
     }
 }

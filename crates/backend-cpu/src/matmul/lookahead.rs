@@ -23,8 +23,8 @@ impl Successor {
 /// Notes that this thread is about to multiply by `matrix`.
 pub fn announce(matrix: &Arc<Packed>) {
     if let Some(last) = LAST.replace(Arc::downgrade(matrix)).upgrade() {
-        *last.successor.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(matrix);
+        *last.successor.0.0.lock().unwrap_or_else(PoisonError::into_inner) = Arc::downgrade(matrix);
     }
-    let coming = std::iter::successors(matrix.successor.get(), |it| it.successor.get());
+    let coming = std::iter::successors(matrix.successor.0.get(), |it| it.successor.0.get());
     idle::expect(coming.take_while(|it| !Arc::ptr_eq(it, matrix)).map(|it| it.addresses()));
 }

@@ -5,6 +5,7 @@ mod attention;
 mod block;
 mod convolve;
 mod cuts;
+mod finisher;
 mod float;
 mod integer;
 mod lookahead;
@@ -19,7 +20,7 @@ mod sweep;
 use qtensor_core::{Axis, Int8, Lhs, Operand, Rounding, View};
 
 pub use self::attention::attention;
-pub use self::convolve::{convolve, round_images};
+pub use self::convolve::{Convolved, convolve, round_images};
 pub(crate) use self::cuts::Cuts;
 use self::float::Columns;
 pub(crate) use self::packed::Packed;
@@ -54,10 +55,10 @@ pub fn matmul(
             _ => (Axis::shared(depth), lhs.rounding != Rounding::None),
         };
         if has_long_segments(lhs_axis, rhs.grid.layout.axes[shape.len() - 2]) {
-            let right = Right::new(&rhs, batch, lhs_axis, depth);
+            let right = Right::new(&rhs, batch, lhs_axis, depth, None);
             return match is_integer {
-                true => product.in_integers(Left::Matrix(&lhs), &[right]),
-                false => product.in_float(&lhs, &Columns::Packed(&right.packed, &right.grid())),
+                true => product.in_integers(Left::of(&lhs), &[right]),
+                false => product.in_float(&lhs, &Columns::Packed(right.side())),
             };
         }
         let mut matrix = rhs.clone();
@@ -109,7 +110,17 @@ fn each_matrix(
                 for batch in batches * task / tasks..batches * (task + 1) / tasks {
                     let start = batch * rows * columns;
                     multiply(
-                        Product { isa, rows, depth, columns, bias, output, start, threads },
+                        Product {
+                            isa,
+                            rows,
+                            depth,
+                            columns,
+                            bias,
+                            finisher: None,
+                            output,
+                            start,
+                            threads,
+                        },
                         batch,
                     );
                 }

@@ -14,6 +14,7 @@ use super::cuts::{Cuts, Segment};
 use super::lookahead::Successor;
 use crate::isa::dispatch;
 use crate::output::Dest;
+use crate::pool::OwnLine;
 use crate::simd::{LANES, Simd, vectors};
 use crate::transpose::Words;
 use crate::{Isa, pool, transpose};
@@ -26,7 +27,8 @@ pub const DEPTH: usize = 4;
 pub struct Group(pub [[i8; DEPTH]; LANES]);
 
 pub struct Packed {
-    pub(super) successor: Successor,
+    /// Each product writes to it and to the `Arc`'s counts. The rest stays in the helpers' caches.
+    pub(super) successor: OwnLine<Successor>,
     cuts: Cuts,
     groups: Vec<Group>,
     /// For each segment and panel, the sum of each column's codes.
@@ -65,7 +67,7 @@ impl Packed {
         });
         let of_segment = |segment| sums[segment..].iter().step_by(count).copied().collect();
         Self {
-            successor: Successor::default(),
+            successor: OwnLine::default(),
             excess: OnceLock::new(),
             cuts,
             groups,

@@ -10,6 +10,7 @@ use super::rounding;
 use super::rows::{Piece, Rows};
 use crate::simd::Simd;
 
+#[derive(Clone, Copy)]
 pub struct Patches<'a> {
     /// Dense, with the axes image, row, column and channel.
     pub images: &'a [f32],

@@ -5,9 +5,11 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use qtensor_core::{Lhs, Operand, Params, Rounding};
+use smallvec::SmallVec;
 
 use super::block::Block;
 use super::cuts::Cuts;
+use super::finisher::Finisher;
 use super::float::{self, Columns, FloatRows, Line};
 use super::integer::IntegerProduct;
 use super::patches::Patches;
@@ -44,19 +46,31 @@ thread_local! {
 }
 
 /// Where the rows of an integer product come from.
+#[derive(Clone, Copy)]
 pub enum Left<'a> {
+    Floats(FloatRows<'a>, Rounding),
+    /// Codes, or floats whose rows are not dense.
     Matrix(&'a Lhs<&'a [i8], &'a [f32]>),
     /// With the rounding of each image.
-    Patches(&'a Patches<'a>, &'a [Params]),
+    Patches(Patches<'a>, &'a [Params]),
+}
+
+impl<'a> Left<'a> {
+    pub fn of(lhs: &'a Lhs<&'a [i8], &'a [f32]>) -> Self {
+        FloatRows::in_place(&lhs.operand)
+            .map_or(Self::Matrix(lhs), |it| Self::Floats(it, lhs.rounding))
+    }
 }
 
 /// Each of its methods writes every slot of the matrix.
+#[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub isa: Isa,
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
     pub bias: Option<&'a [f32]>,
+    pub finisher: Option<Finisher<'a>>,
     pub output: Output<'a, f32>,
     /// The matrix's first slot. No other product may have its slots.
     pub start: usize,
@@ -67,7 +81,7 @@ impl Product<'_> {
     /// Shares out blocks of rows, and of the panels in `width` columns. Each task prepares its own
     /// rows, so tasks never wait for each other.
     fn each_block(
-        &self,
+        self,
         most_rows: usize,
         width: usize,
         task: impl Fn(Range<usize>, Range<usize>, Block<'_>, &mut Workspace) + Sync,
@@ -83,19 +97,20 @@ impl Product<'_> {
             bands = shared.min(self.rows);
         }
         let parts = self.threads.div_ceil(bands).min(strips);
-        let run = |index: usize| {
+        let threads = self.threads;
+        let run = move |index: usize| {
             let (band, part) = (index / parts, index % parts);
             let rows = self.rows * band / bands..self.rows * (band + 1) / bands;
             let edge = |part: usize| (strips * part / parts * STRIP).min(width.div_ceil(LANES));
             let start = self.start + rows.start * self.columns;
             // SAFETY: no two tasks have the same rows and panels.
-            let block =
-                unsafe { Block::new(self.output, start, self.columns, self.columns, self.bias) };
+            let mut block = unsafe { Block::new(self.output, start, self.columns, self.columns) };
+            (block.bias, block.finisher) = (self.bias, self.finisher.as_ref());
             WORKSPACE.with_borrow_mut(|workspace| {
                 task(rows, edge(part)..edge(part + 1), block, workspace)
             });
         };
-        if self.threads == 1 {
+        if threads == 1 {
             (0..bands * parts).for_each(run)
         } else {
             pool::for_each(bands * parts, run)
@@ -103,10 +118,12 @@ impl Product<'_> {
     }
 
     /// `sides` has a right side for each group of channels, whose results lie side by side.
-    pub fn in_integers(&self, left: Left<'_>, sides: &[Right<'_>]) {
+    pub fn in_integers(self, left: Left<'_>, sides: &[Right<'_>]) {
+        let sides: SmallVec<[_; 1]> = sides.iter().map(Right::side).collect();
         let (cuts, width) = (sides[0].packed.cuts(), self.columns / sides.len());
+        let Self { isa, depth, .. } = self;
         let most_rows = match left {
-            Left::Matrix(_) => self.rows_in_budget(),
+            Left::Floats(..) | Left::Matrix(_) => self.rows_in_budget(),
             // Neighbouring patches share their bytes, and those at a band's edge are rounded twice.
             Left::Patches(it, _) => (ROW_BUDGET
                 / (it.channels * it.window.stride[0] * it.window.stride[1]))
@@ -115,30 +132,32 @@ impl Product<'_> {
         self.each_block(
             most_rows,
             width,
-            |range, panels, block, Workspace { rows, floats, .. }| {
+            move |range, panels, block, Workspace { rows, floats, .. }| {
                 match left {
-                    Left::Patches(patches, params) => {
-                        dispatch!(self.isa, |s| patches.round(s, range, params, cuts, rows))
+                    Left::Floats(all, rounding) => {
+                        round(isa, rows, all.part(range), rounding, cuts)
+                    }
+                    Left::Patches(ref patches, params) => {
+                        dispatch!(isa, |s| patches.round(s, range, params, cuts, rows))
                     }
                     Left::Matrix(Lhs { operand: Operand::Int8(matrix), .. }) => {
-                        dispatch!(self.isa, |_s| rows.copy(matrix, range, cuts));
+                        dispatch!(isa, |_s| rows.copy(matrix, range, cuts));
                     }
                     Left::Matrix(Lhs { operand, rounding }) => {
-                        let floats = FloatRows::of(self.isa, operand, range, self.depth, floats);
-                        round(self.isa, rows, floats, *rounding, cuts);
+                        let floats = FloatRows::of(isa, operand, range, depth, floats);
+                        round(isa, rows, floats, *rounding, cuts);
                     }
                 }
                 for (group, side) in sides.iter().enumerate() {
                     if let (1.., Left::Patches(patches, _)) = (group, &left) {
                         patches.next_group(rows);
                     }
-                    let (grid, block) =
-                        (side.grid(), block.part(group * width..(group + 1) * width));
-                    if grid.zero_points.is_some() {
-                        dispatch!(self.isa, |_s| rows.find_sums(cuts));
+                    let block = block.part(group * width..(group + 1) * width);
+                    if side.zero_points.is_some() {
+                        dispatch!(isa, |_s| rows.find_sums(cuts));
                     }
-                    let product = IntegerProduct::new(rows, &side.packed, &grid, block);
-                    dispatch!(self.isa, |s| sweep(s, &product, rows.starts.len(), panels.clone()));
+                    let product = IntegerProduct::new(rows, *side, block);
+                    dispatch!(isa, |s| sweep(s, &product, rows.starts.len(), panels.clone()));
                 }
             },
         );
@@ -186,7 +205,7 @@ impl Product<'_> {
                     float::multiply(
                         self.isa,
                         left,
-                        &Columns::Packed(&side.packed, &side.grid()),
+                        &Columns::Packed(side.side()),
                         panels.clone(),
                         &block,
                         slab,

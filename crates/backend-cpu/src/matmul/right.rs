@@ -1,5 +1,6 @@
 //! The right side of a product, as the tiles take it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use qtensor_core::{Axis, Grid, Layout, View};
@@ -10,14 +11,20 @@ use crate::{RowMajor, moves, plain_grid};
 
 /// One matrix in its packed form, and its grid with a slot for each column.
 pub struct Right<'a> {
-    pub packed: Arc<Packed>,
+    packed: Arc<Packed>,
     grid: Grid<Arc<Vec<i8>>, RowMajor<'a, f32>>,
 }
 
 impl<'a> Right<'a> {
     /// Matrix number `batch` of `rhs`, for a left side with this inner grid axis, whose rows are
-    /// made of stretches of `line` neighbours.
-    pub fn new(rhs: &Rhs<'a>, batch: usize, lhs_axis: Axis, line: usize) -> Self {
+    /// made of stretches of `line` neighbours. Each column is multiplied by its factor, if there are any.
+    pub fn new(
+        rhs: &Rhs<'a>,
+        batch: usize,
+        lhs_axis: Axis,
+        line: usize,
+        factors: Option<&[f32]>,
+    ) -> Self {
         let Grid { scales, zero_points, layout } =
             plain_grid(rhs.grid.map(|&it| it.clone(), |&it| it));
         let layout = layout.matrix(batch);
@@ -28,7 +35,7 @@ impl<'a> Right<'a> {
             line,
         );
         lookahead::announce(&packed);
-        if layout.inner().is_dense() {
+        if layout.inner().is_dense() && factors.is_none() {
             return Self {
                 packed,
                 grid: Grid { scales: RowMajor::InPlace(scales), zero_points, layout },
@@ -36,8 +43,14 @@ impl<'a> Right<'a> {
         }
         let block = [layout.axes[0].run(), 1];
         let source = layout.per_block(&block);
+        let mut scales = moves::copy(&View { buffer: scales, layout: source.clone() });
+        if let Some(factors) = factors {
+            for row in scales.chunks_mut(factors.len()) {
+                row.iter_mut().zip(factors).for_each(|(scale, factor)| *scale *= factor);
+            }
+        }
         let grid = Grid {
-            scales: RowMajor::Copied(moves::copy(&View { buffer: scales, layout: source.clone() })),
+            scales: RowMajor::Copied(scales),
             zero_points: zero_points
                 .map(|all| moves::copy(&View { buffer: &all, layout: source }).into_vec().into()),
             layout: Layout::blocked(&layout.shape(), &block),
@@ -45,7 +58,33 @@ impl<'a> Right<'a> {
         Self { packed, grid }
     }
 
-    pub fn grid(&self) -> Grid<&[i8], &[f32]> {
-        self.grid.map(|it| &it[..], |it| &it[..])
+    pub fn side(&self) -> Side<'_> {
+        let Grid { scales, zero_points, layout } = &self.grid;
+        Side {
+            packed: &self.packed,
+            scales,
+            zero_points: zero_points.as_ref().map(|it| &it[..]),
+            first: layout.offset,
+            down: layout.axes[0],
+        }
+    }
+}
+
+/// What a task reads of a [`Right`].
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub packed: &'a Packed,
+    pub scales: &'a [f32],
+    pub zero_points: Option<&'a [i8]>,
+    first: usize,
+    down: Axis,
+}
+
+impl Side<'_> {
+    /// The slots of the scales and zero points of some columns in one row.
+    #[inline(always)]
+    pub fn slots(&self, row: usize, columns: Range<usize>) -> Range<usize> {
+        let first = self.first.wrapping_add_signed(self.down.step(row));
+        first + columns.start..first + columns.end
     }
 }

@@ -29,7 +29,7 @@ use burn_core::tensor::Tensor;
 use self::burn_quantized::BurnQuantized;
 use crate::error::OrPanic;
 use crate::kernels::{Device, Kernels};
-use crate::quantized::Float;
+use crate::quantized::{Float, compute_held_layer};
 
 /// The burn backend over a set of [`Kernels`]. [`Cpu`](crate::Cpu) is one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -111,6 +111,7 @@ impl<K: Kernels> Backend for Int8Backend<K> {
     }
 
     fn sync(device: &Device<K>) -> Result<(), ExecutionError> {
+        compute_held_layer();
         burn_backend::read_sync(K::read(device.clone(), async { K::Inner::sync(device) }))
     }
 

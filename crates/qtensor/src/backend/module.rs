@@ -28,7 +28,7 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         bias: Option<Float<K>>,
         options: ConvOptions<2>,
     ) -> Float<K> {
-        Float::Dense(x.conv2d(weight, bias.map(Float::dense), options))
+        x.conv2d(weight, bias.map(Float::dense), options)
     }
 
     fn conv1d(
@@ -78,6 +78,14 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         }))
     }
 
+    fn adaptive_avg_pool2d(x: Float<K>, size: [usize; 2]) -> Float<K> {
+        let x = x.dense();
+        let ours = (size == [1, 1]).then(|| K::mean_pool(&x)).flatten();
+        Float::Dense(
+            ours.unwrap_or_else(|| K::Inner::adaptive_avg_pool2d(K::in_row_order(x), size)),
+        )
+    }
+
     fn layer_norm(
         tensor: Float<K>,
         gamma: Float<K>,
@@ -121,7 +129,6 @@ impl<K: Kernels> ModuleOps<Self> for Int8Backend<K> {
         avg_pool1d_backward(x: R, grad: R, kernel_size: usize, stride: usize, padding: usize, count_include_pad: bool, ceil_mode: bool) -> F;
         avg_pool2d(x: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
         avg_pool2d_backward(x: R, grad: R, kernel_size: [usize; 2], stride: [usize; 2], padding: [usize; 2], count_include_pad: bool, ceil_mode: bool) -> F;
-        adaptive_avg_pool2d(x: R, output_size: [usize; 2]) -> F;
         adaptive_avg_pool2d_backward(x: R, grad: R) -> F;
         adaptive_avg_pool1d(x: R, output_size: usize) -> F;
         adaptive_avg_pool1d_backward(x: R, grad: R) -> F;

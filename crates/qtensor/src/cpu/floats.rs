@@ -7,7 +7,7 @@ use qtensor_backend_cpu::{self as cpu, Isa, RowMajor, Values};
 use qtensor_core::{Dims, Layout, Part, Span, View, Window};
 
 use super::host::Host;
-use crate::quantized::broadcast;
+use crate::quantized::{CHANNELS_LAST, broadcast};
 
 pub(super) fn is_ours(tensor: &impl TensorMetadata) -> bool {
     tensor.dtype() == DType::F32 && tensor.shape().num_elements() > 0
@@ -133,20 +133,22 @@ pub(super) fn layer_norm<B: Host>(
     })
 }
 
-pub(super) const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+/// The values of images whose channels come last in memory, as int8 convolutions leave them. The
+/// inner backend would first undo that.
+fn channels_last<B: Host>(x: &FloatTensor<B>) -> Option<View<B::Memory>> {
+    let view = is_ours(x).then(|| permuted::<B>(x, &CHANNELS_LAST))?;
+    (view.layout.is_dense() && !B::view(x).layout.is_dense()).then_some(view)
+}
 
-/// Int8 convolutions leave the channels last in memory, which the inner backend would first undo.
 pub(super) fn max_pool<B: Host>(x: &FloatTensor<B>, window: Window) -> Option<FloatTensor<B>> {
-    let layout = is_ours(x).then(|| B::view(x).layout)?;
-    let [images, channels, height, width] = x.shape().dims();
+    let (view, [images, channels, height, width]) = (channels_last::<B>(x)?, x.shape().dims());
     let [rows, columns] = window.result([height, width])?;
-    if layout.is_dense() || !layout.permuted(&CHANNELS_LAST).is_dense() {
-        return None;
-    }
-    let values = cpu::max_pool(
-        &row_major::<B>(&permuted::<B>(x, &CHANNELS_LAST)),
-        [height, width, channels],
-        window,
-    )?;
+    let values = cpu::max_pool(&row_major::<B>(&view), [height, width, channels], window)?;
     Some(from_order::<B>(values, &[images, channels, rows, columns], &CHANNELS_LAST))
+}
+
+pub(super) fn mean_pool<B: Host>(x: &FloatTensor<B>) -> Option<FloatTensor<B>> {
+    let (view, [images, channels, height, width]) = (channels_last::<B>(x)?, x.shape().dims());
+    let values = cpu::mean_pool(&row_major::<B>(&view), height * width, channels);
+    Some(B::tensor(values, Shape::new([images, channels, 1, 1])))
 }

@@ -14,11 +14,11 @@ use burn_backend::{BoolDType, ExecutionError, Shape, TensorData, TensorMetadata}
 use qtensor_backend_cpu::{self as cpu, Buffer, Isa};
 use qtensor_core::{Expr, Grid, Int8, Layout, Lhs, Ranges, Span, View, Window};
 
-use self::floats::CHANNELS_LAST;
+use self::fused::FusedKernels;
 use self::host::Host;
 use self::storage::{Floats, Plain};
 use crate::kernels::{Fused, Input, Kernels, Storage, Stored, Term};
-use crate::{Activations, Int8Backend, Mode};
+use crate::{Int8Backend, Mode};
 
 /// The int8 backend for CPUs, over burn-flex.
 pub type Cpu = Int8Backend<CpuKernels<burn_flex::Flex>>;
@@ -36,7 +36,7 @@ impl<B: Host> Kernels for CpuKernels<B> {
     type Bytes = Buffer;
     type Floats = Floats<B>;
 
-    const FUSED: Option<&'static dyn Fused<B>> = Some(&fused::FusedKernels);
+    const FUSED: Option<&'static dyn Fused<Self>> = Some(&FusedKernels);
 
     fn name(_: &B::Device) -> String {
         let threads = cpu::threads();
@@ -126,26 +126,6 @@ impl<B: Host> Kernels for CpuKernels<B> {
         B::tensor(values, shape)
     }
 
-    fn convolve(
-        images: &FloatTensor<B>,
-        activations: Activations,
-        window: Window,
-        weights: Stored<Self>,
-        bias: Option<Floats<B>>,
-    ) -> Option<FloatTensor<B>> {
-        let [count, _, height, width] = images.shape().dims();
-        let [rows, columns] = window.result([height, width])?;
-        let values = cpu::convolve(
-            &floats::permuted::<B>(images, &CHANNELS_LAST).map(B::slots),
-            activations,
-            window,
-            weights.map(|it| it, Floats::slice),
-            bias.as_ref().map(Floats::slice),
-        )?;
-        let shape = [count, values.len() / (count * rows * columns), rows, columns];
-        Some(floats::from_order::<B>(values, &shape, &CHANNELS_LAST))
-    }
-
     fn matmul_float(lhs: FloatTensor<B>, rhs: FloatTensor<B>) -> FloatTensor<B> {
         floats::matmul::<B>(&lhs, &rhs).unwrap_or_else(|| B::float_matmul(lhs, rhs))
     }
@@ -191,6 +171,10 @@ impl<B: Host> Kernels for CpuKernels<B> {
         padding: [usize; 2],
     ) -> Option<FloatTensor<B>> {
         floats::max_pool::<B>(x, Window { kernel, stride, padding, dilation: [1, 1] })
+    }
+
+    fn mean_pool(x: &FloatTensor<B>) -> Option<FloatTensor<B>> {
+        floats::mean_pool::<B>(x)
     }
 
     fn softmax(tensor: FloatTensor<B>, axis: usize) -> FloatTensor<B> {

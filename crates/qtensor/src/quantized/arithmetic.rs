@@ -64,7 +64,7 @@ impl<K: Kernels> Float<K> {
             #[inline(always)]
             |term| match term {
                 Term::Tensor(Self::Dense(tensor)) => Term::Tensor(tensor),
-                Term::Tensor(Self::Pending(pending)) => Term::Tensor(pending.value()),
+                Term::Tensor(Self::Pending(pending)) => Term::Tensor(&pending.value().tensor),
                 Term::Tensor(Self::Quantized(_)) => unreachable!("it has a plan"),
                 Term::Scalar(value) => Term::Scalar(value),
             },

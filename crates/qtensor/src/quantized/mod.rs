@@ -20,11 +20,12 @@ use burn_backend::{DType, FloatDType, Shape, TensorMetadata};
 use qtensor_core::{Expr, Operand, Params, Ranges};
 
 pub(crate) use self::arithmetic::{Plan, broadcast};
-pub(crate) use self::fusion::Step;
+pub(crate) use self::conv::CHANNELS_LAST;
+pub(crate) use self::fusion::{Step, compute_held_layer};
 pub(crate) use self::host::{given_grid, read};
 pub(crate) use self::kept::Kept;
 pub(crate) use self::probe::{Call, Observer, Probe};
-use crate::kernels::{Dense, Device, Input, Kernels, Storage, Stored};
+use crate::kernels::{Dense, Device, Input, Kernels, Measured, Storage, Stored};
 use crate::{Activations, Mode, Scheme};
 
 /// What element-wise arithmetic and matrix products on a quantized tensor give.
@@ -126,7 +127,15 @@ impl<K: Kernels> Float<K> {
         match self {
             Self::Dense(tensor) => tensor,
             Self::Quantized(tensor) => tensor.expand(),
-            Self::Pending(pending) => pending.value().clone(),
+            Self::Pending(pending) => pending.into_value().tensor,
+        }
+    }
+
+    /// As [`dense`](Self::dense), with what is known of the values.
+    fn measured(self) -> Measured<K::Inner> {
+        match self {
+            Self::Pending(pending) => pending.into_value(),
+            _ => Measured::unknown(self.dense()),
         }
     }
 
@@ -147,7 +156,7 @@ impl<K: Kernels> Float<K> {
         match self {
             Self::Dense(tensor) => K::Inner::float_device(tensor),
             Self::Quantized(tensor) => tensor.device.clone(),
-            Self::Pending(pending) => K::Inner::float_device(pending.input()),
+            Self::Pending(pending) => pending.device.clone(),
         }
     }
 
