@@ -11,22 +11,32 @@ use super::right::Right;
 use super::{Rhs, each_matrix, has_long_segments};
 use crate::{Finish, RowMajor, Values, depthwise, evaluate, moves, plain, quantize};
 
-/// How images with these extents are rounded. One that holds NaN becomes NaN.
-fn image_params(extents: &[Extent], given: Option<Params>) -> Vec<Params> {
+/// How each of `count` images is rounded. One that holds NaN becomes NaN.
+fn image_params(
+    images: &[f32],
+    count: usize,
+    known: Option<&[Extent]>,
+    given: Option<Params>,
+) -> Vec<Params> {
     let params = |extent: Extent| match given {
         Some(params) if extent.magnitude().is_nan() => Params { scale: f32::NAN, ..params },
         _ => given.unwrap_or(Params::covering(Mode::Affine, extent)),
     };
-    extents.iter().copied().map(params).collect()
+    let extents = known.map_or_else(|| quantize::extents(images, count), <[_]>::to_vec);
+    extents.into_iter().map(params).collect()
 }
 
 /// The row-major values that `images` stand for once they are rounded as [`convolve`] does it.
-pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32> {
+pub fn round_images(
+    images: &View<&[f32]>,
+    extents: Option<&[Extent]>,
+    params: Option<Params>,
+) -> Values<f32> {
     let (count, images) = (images.layout.axes[0].len, moves::row_major(images));
     if images.is_empty() {
         return Vec::new().into();
     }
-    let params = image_params(&quantize::extents(&images, count), params).into_iter();
+    let params = image_params(&images, count, extents, params).into_iter();
     let (scales, zero_points): (Vec<_>, Vec<_>) =
         params.map(|it| (it.scale, it.zero_point)).unzip();
     let shape = [count, images.len() / count];
@@ -73,7 +83,7 @@ pub fn convolve(
 
     if groups > 1 && groups == channels && outputs == 1 {
         let images = match is_rounded {
-            true => RowMajor::Copied(round_images(images, activations.params())),
+            true => RowMajor::Copied(round_images(images, extents, activations.params())),
             false => moves::row_major(images),
         };
         let plain = plain(weights);
@@ -89,10 +99,7 @@ pub fn convolve(
     }
     let images = &moves::row_major(images)[..];
     let patches = Patches { images, size: [height, width], channels, groups, window, result };
-    let params = is_rounded.then(|| match extents {
-        Some(extents) => image_params(extents, activations.params()),
-        None => image_params(&quantize::extents(images, count), activations.params()),
-    });
+    let params = is_rounded.then(|| image_params(images, count, extents, activations.params()));
     let side = |group: usize| {
         let factors = finish.affine.map(|it| &it.factor[group * outputs..][..outputs]);
         Right::new(&weights, group, whole, patches.line(), factors)
