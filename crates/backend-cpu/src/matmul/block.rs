@@ -110,7 +110,7 @@ impl<const P: usize> TileSlots<'_, P> {
     #[inline(always)]
     pub fn prefetch<S: Simd>(&self, s: S) {
         for row in 0..self.height {
-            unrolled!(p < P, s.prefetch(Cache::First, self.vector(row, p).0.cast()));
+            unrolled!(p < P, s.prefetch(Cache::Owned, self.vector(row, p).0.cast()));
         }
     }
 

@@ -47,6 +47,8 @@ pub(crate) use vectors;
 pub enum Cache {
     First,
     Second,
+    /// The first level, and no other core's, so that a store need not wait.
+    Owned,
 }
 
 /// An instruction set. A value of the type is the proof that the CPU has it.
@@ -112,6 +114,12 @@ pub trait Simd: Copy {
             match _cache {
                 Cache::First => _mm_prefetch::<_MM_HINT_T0>(_address.cast()),
                 Cache::Second => _mm_prefetch::<_MM_HINT_T1>(_address.cast()),
+                // The intrinsic needs a feature that is not stable. Older CPUs ignore the instruction.
+                Cache::Owned => std::arch::asm!(
+                    "prefetchw [{}]",
+                    in(reg) _address,
+                    options(readonly, nostack, preserves_flags)
+                ),
             }
         }
     }
