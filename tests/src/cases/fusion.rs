@@ -158,6 +158,30 @@ fn fused_convolution<B: QBackend>(rounds: bool, kind: usize) {
 }
 
 #[testgen]
+fn a_fused_convolution_keeps_infinities<B: QBackend>() {
+    let weight = weight::<B, 4>([2, 4, 1, 1], Grain::FirstAxis, true);
+    let options = || ConvOptions::new([1, 1], [0, 0], [1, 1], 1);
+    let layer = fresh(|| conv2d(random([1, 4, 3, 3], 1), weight.clone(), None, options()));
+    let (list, shape) = ([f32::INFINITY, 1.0], [1, 2, 1, 1]);
+    let infinite = Pair::<B, 4> { ours: floats(list, shape), float: floats(list, shape) };
+    fused!(layer, |y, infinite| y * infinite);
+    fused!(layer, |y, infinite| y - infinite);
+    fused!(layer, |y, infinite| y + infinite);
+}
+
+#[testgen]
+fn a_fused_image_of_one_pixel_does_not_depend_on_its_batch<B: QBackend>() {
+    let weight = weight::<B, 4>([40, 8, 1, 1], Grain::FirstAxis, true);
+    let [mean, shift] = [2, 3].map(|seed| random::<B, 4>([1, 40, 1, 1], seed));
+    let first = |count: usize| {
+        let x = random([3, 8, 1, 1], 1).slice(s![..count]);
+        let y = conv2d(x, weight.clone(), None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+        values(&(y - mean.clone() + shift.clone()).slice(s![..1]))
+    };
+    assert_eq!(first(1), first(3));
+}
+
+#[testgen]
 fn nan_passes_from_one_fused_convolution_to_the_next<B: QBackend>() {
     let weight = weight::<B, 4>([4, 4, 1, 1], Grain::FirstAxis, true);
     let conv = |x| conv2d(x, weight.clone(), None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));

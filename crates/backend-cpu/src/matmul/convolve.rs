@@ -63,7 +63,8 @@ pub struct Convolved {
 /// a column for each output.
 ///
 /// There is no result if any side is empty, or if the window does not fit. Unless each channel is
-/// its own group, there is none for scales that change every few rows either.
+/// its own group, there is none for scales that change every few rows either, nor for a factor
+/// that is not finite.
 pub fn convolve(
     images: &View<&[f32]>,
     extents: Option<&[Extent]>,
@@ -94,7 +95,9 @@ pub fn convolve(
         let values = if finish.is_empty() { values } else { finish.apply(&values, channels, 1) };
         return Some(Convolved { values, extents: None });
     }
-    if !has_long_segments(whole, weights.grid.layout.axes[1]) {
+    // In the scales and the bias, an infinite factor would give NaN in place of infinity.
+    let may_fold = finish.affine.is_none_or(|it| it.factor.iter().all(|it| it.is_finite()));
+    if !may_fold || !has_long_segments(whole, weights.grid.layout.axes[1]) {
         return None;
     }
     let images = &moves::row_major(images)[..];

@@ -34,12 +34,14 @@ pub(super) struct Layer<K: Kernels> {
     finish: Finish<K::Inner>,
 }
 
-/// `tensor`, if it has one f32 for each channel of a tensor of this shape.
+/// Whether `tensor` has one f32 for each channel of a tensor of this shape.
+fn is_per_channel<K: Kernels>(tensor: &Float<K>, shape: &Shape) -> bool {
+    let fits = |(axis, &len)| len == if axis == 1 { shape[1] } else { 1 };
+    tensor.shape().iter().enumerate().all(fits) && is_f32(tensor)
+}
+
 fn per_channel<K: Kernels>(tensor: &Float<K>, shape: &Shape) -> Option<Dense<K>> {
-    let theirs = tensor.shape();
-    let fits =
-        theirs.iter().enumerate().all(|(axis, &len)| len == if axis == 1 { shape[1] } else { 1 });
-    (fits && is_f32(tensor)).then(|| tensor.clone().dense())
+    is_per_channel(tensor, shape).then(|| tensor.clone().dense())
 }
 
 impl<K: Kernels> Float<K> {
@@ -83,10 +85,13 @@ impl<K: Kernels> Layer<K> {
             }
             Step::Div(other) if may_divide => *divisor = Some(per_channel(other, shape)?),
             Step::Mul(other) if may_multiply => *factor = Some(per_channel(other, shape)?),
+            // A shift comes first, so that one image of one pixel is summed as a batch of them is.
+            Step::Add(other) if may_shift && is_per_channel(other, shape) => {
+                *shift = Some(other.clone().dense())
+            }
             Step::Add(other) if other.shape() == *shape && residual.is_none() && is_f32(other) => {
                 *residual = Some(other.clone().dense())
             }
-            Step::Add(other) if may_shift => *shift = Some(per_channel(other, shape)?),
             Step::Relu => *is_rectified = true,
             _ => return None,
         }
