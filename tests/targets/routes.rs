@@ -2,6 +2,8 @@
 //! its calls and passes them on to the CPU's.
 
 use std::cell::{Cell, RefCell};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use burn::tensor::activation::{relu, softmax};
 use burn::tensor::backend::Backend;
@@ -13,7 +15,6 @@ use qtensor::kernels::{
     Attention, Expr, Finish, Fused, Input, Kernels, Lhs, Measured, Ranges, Stored, View, Window,
 };
 use qtensor::{Activations, Cpu, CpuKernels, Int8Backend, Mode, QBackend, QTensorExt, Scheme};
-use rayon::prelude::*;
 
 type Spy = Int8Backend<Noting>;
 type Real = CpuKernels<Flex>;
@@ -105,6 +106,8 @@ impl Fused<Self> for Noting {
         bias: Option<<Real as Kernels>::Floats>,
         finish: &Finish<Flex>,
     ) -> Option<Measured<Flex>> {
+        // A kernel that waits for a pool's threads runs its other jobs meanwhile.
+        rayon::yield_now();
         let known = if images.extents.is_some() { "measured " } else { "" };
         HAS_CONVOLUTION.get().then(|| note(format!("{known}convolution{}", letters(finish))))?;
         Real::FUSED.unwrap().convolve(images, activations, window, weights, bias, finish)
@@ -170,8 +173,8 @@ fn a_batch_norm_is_fused_as_far_as_its_steps_are_in_order() {
     }
 }
 
-fn pointwise<B: QBackend>(x: Tensor<B, 4>) -> Tensor<B, 4> {
-    let weight = wave::<B, 4>([4, 4, 1, 1], -0.5).to_int8(&Scheme::symmetric());
+fn pointwise(x: Tensor<Spy, 4>) -> Tensor<Spy, 4> {
+    let weight = wave::<Spy, 4>([4, 4, 1, 1], -0.5).to_int8(&Scheme::symmetric());
     conv2d(x, weight, None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1))
 }
 
@@ -217,14 +220,16 @@ fn a_finished_convolution_tells_the_next_its_ranges() {
 
 #[test]
 fn the_jobs_of_a_pool_may_all_need_a_tensor_that_is_held_back() {
-    let layer = || relu(pointwise::<Cpu>(wave([1, 4, 80, 80], 0.0)));
-    let (expected, pool) = (layer().into_data(), rayon::ThreadPoolBuilder::new().num_threads(4));
-    pool.build().unwrap().install(|| {
-        for _ in 0..20 {
-            let shared = layer();
-            (0..16).into_par_iter().for_each(|_| assert!(shared.to_data() == expected));
-        }
+    let (pool, (sender, results)) =
+        (rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap(), mpsc::channel());
+    pool.spawn(move || {
+        let shared = layer();
+        let ask = || sender.send(shared.to_data()).unwrap();
+        rayon::join(ask, ask);
     });
+    for _ in 0..2 {
+        assert_eq!(results.recv_timeout(Duration::from_secs(30)), Ok(layer().into_data()));
+    }
 }
 
 #[test]
