@@ -7,6 +7,7 @@ use qtensor_core::Window;
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
 use crate::simd::{LANES, Simd, vectors};
+use crate::tile::Tile;
 use crate::{Isa, Values};
 
 /// `images` is dense with its channels last, and `weights` has a row of channels for each tap.
@@ -26,25 +27,32 @@ pub fn convolve(
     // SAFETY: a piece is whole pixels, and `write_pixel` fills each.
     unsafe {
         build_in_pieces(count * rows * columns * channels, channels, |piece, mut dest| {
-            let mut taps = Vec::new();
-            dispatch!(isa, |s| for (index, pixel) in
-                (piece.start / channels..piece.end / channels).enumerate()
-            {
-                let (line, column) = (pixel / columns, pixel % columns);
-                taps.clear();
-                for (down, y) in inside(0, line % rows, height) {
-                    for (across, x) in inside(1, column, width) {
-                        let (at, tap) = (
-                            (line / rows * height + y) * width + x,
-                            down * window.kernel[1] + across,
-                        );
-                        taps.push([
-                            &images[at * channels..][..channels],
-                            &weights[tap * channels..][..channels],
-                        ]);
+            let (mut taps, mut lines) = (Vec::new(), Vec::new());
+            let pixels = piece.start / channels..piece.end / channels;
+            dispatch!(isa, |s| for (done, run) in Tile::cover(pixels, columns) {
+                // Where each line of the window starts, in the images and in the kernel.
+                let starts = |(down, y): (usize, usize)| {
+                    [(run.row / rows * height + y) * width, down * window.kernel[1]]
+                };
+                lines.clear();
+                lines.extend(inside(0, run.row % rows, height).map(starts));
+                for (index, column) in done.zip(run.column..) {
+                    taps.clear();
+                    for &[pixel, tap] in &lines {
+                        for (across, x) in inside(1, column, width) {
+                            taps.push([
+                                &images[(pixel + x) * channels..][..channels],
+                                &weights[(tap + across) * channels..][..channels],
+                            ]);
+                        }
                     }
+                    write_pixel(
+                        s,
+                        &taps,
+                        bias,
+                        dest.part(index * channels..(index + 1) * channels),
+                    );
                 }
-                write_pixel(s, &taps, bias, dest.part(index * channels..(index + 1) * channels));
             });
         })
     }
