@@ -21,10 +21,22 @@ pub enum Stream<'a> {
 impl<'a> Stream<'a> {
     #[inline(always)]
     pub fn of(isa: Isa, operand: &'a Input<'_>, tile: Tile, scratch: &'a mut Scratch<f32>) -> Self {
-        match operand {
+        match Self::in_place(operand, tile) {
+            Some(stream) => stream,
+            None => Self::Floats(read_operand(isa, operand, tile, scratch)),
+        }
+    }
+
+    /// The stream, if it needs no scratch. That is the same for every tile of an operand.
+    #[inline(always)]
+    pub fn in_place(operand: &'a Input<'_>, tile: Tile) -> Option<Self> {
+        Some(match operand {
             &Operand::Scalar(value) => Self::Constant(value),
             Operand::Float(View { buffer, layout }) if layout.inner().is_shared() => {
                 Self::Constant(buffer[tile.slots(layout).first])
+            }
+            Operand::Float(View { buffer, layout }) if layout.inner().is_dense() => {
+                Self::Floats(&buffer[tile.slots(layout).first..][..tile.len])
             }
             Operand::Int8(Int8 { codes, grid })
                 if codes.layout.inner().is_dense() && grid.layout.inner().is_shared() =>
@@ -32,8 +44,8 @@ impl<'a> Stream<'a> {
                 let codes = &codes.buffer[tile.slots(&codes.layout).first..][..tile.len];
                 Self::Codes(codes, grid.params(tile.slots(&grid.layout).first))
             }
-            _ => Self::Floats(read_operand(isa, operand, tile, scratch)),
-        }
+            _ => return None,
+        })
     }
 }
 

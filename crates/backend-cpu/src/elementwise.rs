@@ -10,7 +10,7 @@ use crate::arithmetic::{Stream, arithmetic};
 use crate::isa::dispatch;
 use crate::output::{Dest, build_in_pieces};
 use crate::simd::{Function, LANES, Simd, math};
-use crate::tile::{Scratch, Tile};
+use crate::tile::{Scratch, TILE, Tile};
 use crate::{Isa, convert, moves, transpose};
 
 /// The values of `expr` at each position of `shape`, in row-major order.
@@ -20,7 +20,9 @@ pub fn evaluate(expr: Expr<Input<'_>>, shape: &[usize]) -> Values<f32> {
         // SAFETY: the tiles cover the piece, and `write` fills each.
         unsafe {
             build_in_pieces(layout.len(), LANES, |piece, mut dest| {
-                for (range, tile) in Tile::cover(piece, layout.inner().len) {
+                for (range, tile) in
+                    Tile::cover_by(piece, layout.inner().len, source.longest_tile())
+                {
                     source.write(tile, dest.part(range));
                 }
             })
@@ -76,6 +78,19 @@ impl Source<'_> {
         }
         expr.align(output);
         sink(&Source { isa: Isa::current(), expr }, output)
+    }
+
+    /// Each new tile waits for the stores of the last, so those that need no scratch take whole rows.
+    fn longest_tile(&self) -> usize {
+        let is_in_place = |x| Stream::in_place(x, Tile { row: 0, column: 0, len: 1 }).is_some();
+        match &self.expr {
+            Expr::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div, x, y)
+                if is_in_place(x) && is_in_place(y) =>
+            {
+                usize::MAX
+            }
+            _ => TILE,
+        }
     }
 
     /// Writes all of `dest`.

@@ -8,7 +8,7 @@ use qtensor_core::{Axis, Layout};
 
 use crate::output::Dest;
 
-/// The most elements in a tile.
+/// The most elements in a tile that may need scratch.
 pub const TILE: usize = 1024;
 
 /// Neighbouring positions along the last axis.
@@ -27,12 +27,22 @@ impl Tile {
         range: Range<usize>,
         row_len: usize,
     ) -> impl Iterator<Item = (Range<usize>, Self)> {
+        Self::cover_by(range, row_len, TILE)
+    }
+
+    /// As [`cover`](Self::cover), with tiles of up to `most` elements, for work that needs no scratch.
+    #[inline(always)]
+    pub fn cover_by(
+        range: Range<usize>,
+        row_len: usize,
+        most: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Self)> {
         let (mut row, mut column) = (range.start / row_len.max(1), range.start % row_len.max(1));
         let mut done = 0;
         std::iter::from_fn(
             #[inline(always)]
             move || {
-                let len = (range.len() - done).min(row_len - column).min(TILE);
+                let len = (range.len() - done).min(row_len - column).min(most);
                 let item = (done..done + len, Self { row, column, len });
                 done += len;
                 (row, column) =
