@@ -6,7 +6,6 @@
 mod arithmetic;
 mod buffer;
 mod convert;
-mod depthwise;
 mod elementwise;
 mod finish;
 mod idle;

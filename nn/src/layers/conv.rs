@@ -75,11 +75,7 @@ impl Conv2d {
                 let rounded = |x: Tensor<4>| {
                     let shape = x.dims();
                     flex::tensor(
-                        cpu::round_images(
-                            &Floats::of(x).view(),
-                            None,
-                            weight.activations().params(),
-                        ),
+                        cpu::round_images(&Floats::of(x).view(), weight.activations().params()),
                         shape,
                     )
                 };

@@ -4,12 +4,13 @@ use qtensor_core::{
     Activations, Axis, Expr, Extent, Grid, Int8, Layout, Mode, Operand, Params, View, Window,
 };
 
+use super::depthwise::Depthwise;
 use super::finisher::{Finisher, SharedExtent};
 use super::patches::Patches;
 use super::product::{Left, Product};
-use super::right::Right;
+use super::right::{Right, multiply_columns};
 use super::{Rhs, each_matrix, has_long_segments};
-use crate::{Finish, RowMajor, Values, depthwise, evaluate, moves, plain, quantize};
+use crate::{Finish, Values, evaluate, moves, plain, quantize};
 
 /// How each of `count` images is rounded. One that holds NaN becomes NaN.
 fn image_params(
@@ -27,16 +28,12 @@ fn image_params(
 }
 
 /// The row-major values that `images` stand for once they are rounded as [`convolve`] does it.
-pub fn round_images(
-    images: &View<&[f32]>,
-    extents: Option<&[Extent]>,
-    params: Option<Params>,
-) -> Values<f32> {
+pub fn round_images(images: &View<&[f32]>, params: Option<Params>) -> Values<f32> {
     let (count, images) = (images.layout.axes[0].len, moves::row_major(images));
     if images.is_empty() {
         return Vec::new().into();
     }
-    let params = image_params(&images, count, extents, params).into_iter();
+    let params = image_params(&images, count, None, params).into_iter();
     let (scales, zero_points): (Vec<_>, Vec<_>) =
         params.map(|it| (it.scale, it.zero_point)).unzip();
     let shape = [count, images.len() / count];
@@ -45,6 +42,17 @@ pub fn round_images(
     let floats = Operand::Float(View { buffer: &images[..], layout: layout.clone() });
     let buffer = &quantize::quantize(Expr::Read(floats), Mode::Affine, &grid)[..];
     evaluate(Expr::Read(Operand::Int8(Int8 { codes: View { buffer, layout }, grid })), &shape)
+}
+
+/// A depthwise layer's weights, with a row of channels for each tap, each times its factor.
+fn by_tap(weights: Rhs<'_>, factors: Option<&[f32]>) -> Values<f32> {
+    let [channels, taps] = [0, 1].map(|axis| weights.codes.layout.axes[axis].len);
+    let plain = plain(weights);
+    let mut turned = Operand::Int8(plain.map(|it| &it[..], |&it| it));
+    turned.layouts_mut().for_each(|layout| *layout = layout.permuted(&[1, 2, 0]));
+    let mut values = evaluate(Expr::Read(turned), &[taps, 1, channels]);
+    multiply_columns(&mut values, factors);
+    values
 }
 
 /// The result of [`convolve`].
@@ -62,9 +70,8 @@ pub struct Convolved {
 /// `weights` has a matrix for each group: a row for each kernel row, kernel column and channel, and
 /// a column for each output.
 ///
-/// There is no result if any side is empty, or if the window does not fit. Unless each channel is
-/// its own group, there is none for scales that change every few rows either, nor for a factor
-/// that is not finite.
+/// There is no result if any side is empty, if the window does not fit, or if a factor is not finite.
+/// Unless each channel is its own group, there is none for scales that change every few rows either.
 pub fn convolve(
     images: &View<&[f32]>,
     extents: Option<&[Extent]>,
@@ -74,49 +81,41 @@ pub fn convolve(
     bias: Option<&[f32]>,
     finish: Finish<'_>,
 ) -> Option<Convolved> {
-    let shape @ [count, height, width, channels] =
-        [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
+    let [count, height, width, channels] = [0, 1, 2, 3].map(|axis| images.layout.axes[axis].len);
     let [groups, depth, outputs] = [0, 1, 2].map(|axis| weights.codes.layout.axes[axis].len);
     assert_eq!(groups * depth, window.kernel[0] * window.kernel[1] * channels);
     let result =
         window.result([height, width]).filter(|_| images.layout.len() * depth * outputs > 0)?;
     let (whole, is_rounded) = (Axis::shared(depth), activations != Activations::Float);
 
-    if groups > 1 && groups == channels && outputs == 1 {
-        let images = match is_rounded {
-            true => RowMajor::Copied(round_images(images, extents, activations.params())),
-            false => moves::row_major(images),
-        };
-        let plain = plain(weights);
-        let mut by_tap = Operand::Int8(plain.map(|it| &it[..], |&it| it));
-        by_tap.layouts_mut().for_each(|layout| *layout = layout.permuted(&[1, 2, 0]));
-        let weights = evaluate(Expr::Read(by_tap), &[depth, 1, groups]);
-        let values = depthwise::convolve(&images, shape, window, result, &weights, bias);
-        let values = if finish.is_empty() { values } else { finish.apply(&values, channels, 1) };
-        return Some(Convolved { values, extents: None });
-    }
+    let is_depthwise = groups > 1 && groups == channels && outputs == 1;
     // In the scales and the bias, an infinite factor would give NaN in place of infinity.
     let may_fold = finish.affine.is_none_or(|it| it.factor.iter().all(|it| it.is_finite()));
-    if !may_fold || !has_long_segments(whole, weights.grid.layout.axes[1]) {
+    if !may_fold || !(is_depthwise || has_long_segments(whole, weights.grid.layout.axes[1])) {
         return None;
     }
     let images = &moves::row_major(images)[..];
     let patches = Patches { images, size: [height, width], channels, groups, window, result };
     let params = is_rounded.then(|| image_params(images, count, extents, activations.params()));
+    let factors = finish.affine.map(|it| it.factor);
     let side = |group: usize| {
-        let factors = finish.affine.map(|it| &it.factor[group * outputs..][..outputs]);
+        let factors = factors.map(|all| &all[group * outputs..][..outputs]);
         Right::new(&weights, group, whole, patches.line(), factors)
     };
-    let sides = Vec::from_iter((0..groups).map(side));
+    let taps = is_depthwise.then(|| by_tap(weights.clone(), factors));
+    let sides = Vec::from_iter((0..if is_depthwise { 0 } else { groups }).map(side));
     let folded = finish.affine.map(|affine| affine.bias(bias));
     let shape = [count * result[0] * result[1], groups * outputs];
     let measured = Vec::from_iter((0..count).map(|_| SharedExtent::new()));
     let finisher = Finisher::new(finish, shape[0] * shape[1], &measured);
     let values = each_matrix(&shape, depth, folded.as_deref().or(bias), |product, _| {
         let product = Product { finisher, ..product };
-        match &params {
-            Some(params) => product.in_integers(Left::Patches(patches, params), &sides),
-            None => product.patches_in_float(&patches, &sides),
+        match (&taps, params.as_deref()) {
+            (Some(weights), params) => {
+                product.depthwise(patches, Depthwise { weights, channels, params })
+            }
+            (None, Some(params)) => product.in_integers(Left::Patches(patches, params), &sides),
+            (None, None) => product.patches_in_float(&patches, &sides),
         }
     });
     let extents =

@@ -120,7 +120,7 @@ fn by_slabs<S: Simd>(
     block: &Block<'_>,
     slab: &mut Vec<Line>,
 ) {
-    slab.resize(SLAB, Line::zeroed());
+    slab.resize(slab.len().max(SLAB), Line::zeroed());
     for first in panels.clone().step_by(STRIP) {
         let panels = first..panels.end.min(first + STRIP);
         let lanes = first * LANES..block.span::<1>(panels.end - 1).end;

@@ -2,9 +2,11 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod band;
 mod block;
 mod convolve;
 mod cuts;
+mod depthwise;
 mod finisher;
 mod float;
 mod integer;

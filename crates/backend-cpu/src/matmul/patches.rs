@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use qtensor_core::{Params, Window};
 
+use super::band::Band;
 use super::cuts::Cuts;
 use super::rounding;
 use super::rows::{Piece, Rows};
@@ -34,9 +35,18 @@ impl Patches<'_> {
     }
 
     /// The positions in the padded image that some positions of the result read along an axis.
-    fn reach(&self, axis: usize, results: Range<usize>) -> Range<usize> {
+    pub fn reach(&self, axis: usize, results: Range<usize>) -> Range<usize> {
         let stride = self.window.stride[axis];
         results.start * stride..(results.end - 1) * stride + self.window.extent(axis)
+    }
+
+    /// How many pixels of the result a task should take, if its band may hold `budget` values.
+    pub fn pixels_in(&self, budget: usize) -> usize {
+        let Self { channels, window, result: [height, width], .. } = *self;
+        let fitting = (budget / (channels * window.stride[0] * window.stride[1])).clamp(6, 2048);
+        // Neighbouring bands overlap. With fewer pixels, the overlap would be most of the work.
+        let overlap = |axis: usize| (window.extent(axis) - 1) / window.stride[axis];
+        fitting.max(if height > 1 { overlap(0) * width } else { overlap(1) })
     }
 
     /// Makes `rows` the patches of these pixels of the result, in the first group. `params` says
@@ -50,50 +60,26 @@ impl Patches<'_> {
         cuts: &Cuts,
         rows: &mut Rows,
     ) {
-        let Self { channels, window: Window { kernel, stride, dilation, .. }, .. } = *self;
-        let ([height, width], count) = (self.result, pixels.len());
-        let lines = pixels.start / width..pixels.end.div_ceil(width);
-        let left = pixels.start % width;
-        let columns = self.reach(1, if lines.len() == 1 { left..left + count } else { 0..width });
-        let pitch = columns.len() * channels;
-        let images = lines.start / height..lines.end.div_ceil(height);
-        let lines_of = |image: usize| {
-            lines.start.saturating_sub(image * height)..height.min(lines.end - image * height)
-        };
-
-        let total: usize = images.clone().map(|image| self.reach(0, lines_of(image)).len()).sum();
-        rows.reset(count, total * pitch, cuts);
-        rows.offsets.extend(cuts.runs.iter().map(|run| {
-            let inputs = channels / self.groups;
-            let (tap, channel) = (run.rows.start / inputs, run.rows.start % inputs);
-            tap / kernel[1] * dilation[0] * pitch
-                + tap % kernel[1] * dilation[1] * channels
-                + channel
-        }));
-        let mut end = 0;
-        for image in images {
-            let (start, done) = (end, rows.starts.len());
-            for line in self.reach(0, lines_of(image)) {
-                self.round_line(
-                    s,
-                    [image, line],
-                    params[image],
-                    columns.clone(),
-                    &mut rows.bytes[end..],
-                );
-                end += pitch;
-            }
-            for (index, line) in lines_of(image).enumerate() {
-                let first = (image * height + line) * width;
-                let within = pixels.start.saturating_sub(first)..width.min(pixels.end - first);
-                let start = start + index * stride[0] * pitch;
-                rows.starts
-                    .extend(within.map(|x| start + (x * stride[1] - columns.start) * channels));
-            }
+        let (count, inputs) = (pixels.len(), self.channels / self.groups);
+        let band = Band::new(self, pixels);
+        rows.reset(count, band.len(), cuts);
+        let offset = |row: usize| band.offset(row / inputs) + row % inputs;
+        rows.offsets.extend(cuts.runs.iter().map(|run| offset(run.rows.start)));
+        band.each_line(
+            #[inline(always)]
+            |line| {
+                let params = params[line.image];
+                rounding::saturating(s, line.values, params, &mut rows.bytes[line.start()..]);
+                line.pad(&mut rows.bytes, rounding::zero_byte(params));
+            },
+        );
+        band.patch_starts(|image, starts| {
+            let done = rows.starts.len();
+            rows.starts.extend(starts);
             for pieces in rows.pieces.chunks_mut(count) {
                 pieces[done..rows.starts.len()].fill(Piece::new(params[image]));
             }
-        }
+        });
     }
 
     /// Makes `floats` the patches of these pixels of the result, in one group.
@@ -114,30 +100,5 @@ impl Patches<'_> {
                 }
             }
         }
-    }
-
-    /// Writes some columns of one line of a padded image.
-    #[inline(always)]
-    fn round_line<S: Simd>(
-        &self,
-        s: S,
-        [image, line]: [usize; 2],
-        params: Params,
-        columns: Range<usize>,
-        bytes: &mut [u8],
-    ) {
-        let Self { size: [height, width], channels, window, .. } = *self;
-        let [top, left] = window.padding;
-        let inside = columns.start.max(left)..columns.end.min(left + width);
-        let mut filled = 0..0;
-        if (top..top + height).contains(&line) && !inside.is_empty() {
-            let first = (image * height + line - top) * width + inside.start - left;
-            let values = &self.images[first * channels..][..inside.len() * channels];
-            filled.start = (inside.start - columns.start) * channels;
-            filled.end = filled.start + values.len();
-            rounding::saturating(s, values, params, &mut bytes[filled.start..]);
-        }
-        bytes[..filled.start].fill(rounding::zero_byte(params));
-        bytes[filled.end..columns.len() * channels].fill(rounding::zero_byte(params));
     }
 }

@@ -7,8 +7,10 @@ use std::ops::Range;
 use qtensor_core::{Lhs, Operand, Params, Rounding};
 use smallvec::SmallVec;
 
+use super::band::Band;
 use super::block::Block;
 use super::cuts::Cuts;
+use super::depthwise::Depthwise;
 use super::finisher::Finisher;
 use super::float::{self, Columns, FloatRows, Line};
 use super::integer::IntegerProduct;
@@ -124,10 +126,7 @@ impl Product<'_> {
         let Self { isa, depth, .. } = self;
         let most_rows = match left {
             Left::Floats(..) | Left::Matrix(_) => self.rows_in_budget(),
-            // Neighbouring patches share their bytes, and those at a band's edge are rounded twice.
-            Left::Patches(it, _) => (ROW_BUDGET
-                / (it.channels * it.window.stride[0] * it.window.stride[1]))
-                .clamp(6, 2048),
+            Left::Patches(it, _) => it.pixels_in(ROW_BUDGET),
         };
         self.each_block(
             most_rows,
@@ -187,6 +186,14 @@ impl Product<'_> {
                 float::multiply(isa, left, columns, panels, &block, slab);
             },
         );
+    }
+
+    pub fn depthwise(self, patches: Patches<'_>, layer: Depthwise<'_>) {
+        let (isa, most_rows) = (self.isa, patches.pixels_in(ROW_BUDGET / size_of::<f32>()));
+        self.each_block(most_rows, self.columns, move |range, panels, block, workspace| {
+            let band = Band::new(&patches, range);
+            dispatch!(isa, |s| layer.run(s, &band, panels, &block, workspace));
+        });
     }
 
     /// As [`in_integers`](Self::in_integers), for patches that stay in float.

@@ -44,11 +44,7 @@ impl<'a> Right<'a> {
         let block = [layout.axes[0].run(), 1];
         let source = layout.per_block(&block);
         let mut scales = moves::copy(&View { buffer: scales, layout: source.clone() });
-        if let Some(factors) = factors {
-            for row in scales.chunks_mut(factors.len()) {
-                row.iter_mut().zip(factors).for_each(|(scale, factor)| *scale *= factor);
-            }
-        }
+        multiply_columns(&mut scales, factors);
         let grid = Grid {
             scales: RowMajor::Copied(scales),
             zero_points: zero_points
@@ -67,6 +63,14 @@ impl<'a> Right<'a> {
             first: layout.offset,
             down: layout.axes[0],
         }
+    }
+}
+
+/// Multiplies each column of a dense matrix by its factor, if there are any.
+pub fn multiply_columns(matrix: &mut [f32], factors: Option<&[f32]>) {
+    let Some(factors) = factors else { return };
+    for row in matrix.chunks_mut(factors.len()) {
+        row.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
     }
 }
 

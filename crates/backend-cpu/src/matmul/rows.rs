@@ -34,6 +34,14 @@ impl Piece {
             ..Self::default()
         }
     }
+
+    /// Writes the values that `bytes` stand for.
+    #[inline(always)]
+    pub fn values(&self, bytes: &[u8], values: &mut [f32]) {
+        for (value, &byte) in values.iter_mut().zip(bytes) {
+            *value = (i32::from(byte) - self.zero_point) as f32 * self.scale;
+        }
+    }
 }
 
 /// A value that stays in f32. Its byte is the zero point.
@@ -158,10 +166,7 @@ impl Rows {
     /// Writes the values that the first row stands for. It must have been cut into one run.
     #[inline(always)]
     pub fn values(&self, row: &mut [f32]) {
-        let piece = &self.pieces[0];
-        for (value, &byte) in row.iter_mut().zip(&self.bytes) {
-            *value = (i32::from(byte) - piece.zero_point) as f32 * piece.scale;
-        }
+        self.pieces[0].values(&self.bytes, row);
         for (outlier, &place) in self.outliers.iter().zip(&self.places) {
             row[place as usize] = outlier.value;
         }
