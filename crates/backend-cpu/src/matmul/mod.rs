@@ -100,7 +100,8 @@ fn each_matrix(
         )
         .into();
     }
-    let (isa, threads) = (Isa::current(), threads_for(len, depth));
+    // One row waits on its loads, and takes as long as two.
+    let (isa, threads) = (Isa::current(), threads_for(batches * rows.max(2) * columns, depth));
     let (tasks, threads) = match threads {
         2.. if batches >= threads => (threads * (batches / threads).min(4), 1),
         _ => (1, threads),
