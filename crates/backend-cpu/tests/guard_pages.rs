@@ -214,23 +214,56 @@ fn patches(images: &[f32], [_, height, width, channels]: [usize; 4], window: Win
     all
 }
 
-#[test]
-fn convolutions_stay_in_bounds() {
+/// The shapes of images, each with a window, a count of outputs and the rows that share a scale.
+/// They give tasks that end within a row, that span images, and that read nothing but padding.
+fn convolutions() -> [([usize; 4], Window, usize, usize); 7] {
     let window = |kernel, stride, padding, dilation| Window { kernel, stride, padding, dilation };
-    // Tasks that end within a row, that span images, and that read nothing but padding.
-    for (shape, window, outputs, block) in [
+    [
         ([1, 1, 1, 1], window([1, 1], [1, 1], [0, 0], [1, 1]), 1, 1),
         ([1, 2, 4500, 3], window([2, 3], [1, 1], [0, 1], [1, 1]), 2, 18),
-        ([1, 1, 3, 1], window([1, 2], [1, 1], [0, 2500], [1, 1]), 2, 2),
+        ([1, 1, 3, 2], window([1, 2], [1, 1], [0, 2500], [1, 1]), 2, 4),
         ([7, 9, 11, 5], window([3, 3], [1, 1], [1, 1], [1, 1]), 17, 45),
         ([3, 13, 12, 10], window([2, 3], [3, 2], [4, 1], [2, 3]), 5, 16),
         ([2, 5, 5, 33], window([1, 2], [2, 3], [0, 2], [1, 1]), 70, 21),
-    ] {
+        ([1, 3, 2, 600], window([2, 2], [1, 1], [0, 0], [1, 1]), 3, 2400),
+    ]
+}
+
+/// A range of 255, so that whole numbers are exact.
+const WHOLE_NUMBERS: Activations = Activations::Int8InRange { min: -121.0, max: 134.0 };
+
+/// Checks a convolution alone and with all that can follow it, on every instruction set.
+fn assert_convolves(
+    edge: Edge,
+    images: &View<&[f32]>,
+    (rule, window): (Activations, Window),
+    weights: Int8<&[i8], &[f32]>,
+    expected: &[f32],
+) {
+    let (shape, count) = (weights.codes.layout.shape(), images.layout.axes[0].len);
+    let held = weights.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
+    for isa in Isa::ALL.into_iter().filter(|isa| isa.is_supported()) {
+        let convolve = |finish| {
+            let weights = held.map(|it| it, |&it| it);
+            let run = || cpu::convolve(images, None, rule, window, weights, None, finish);
+            isa.force(run).unwrap().unwrap()
+        };
+        let what = format!("{isa}, {shape:?}, {window:?}");
+        assert!(convolve(Finish::default()).values[..] == *expected, "{what}");
+        let (finish, finished) = finished(edge, expected, shape[0] * shape[2], 1);
+        let cpu::Convolved { values, extents } = convolve(finish);
+        assert!(values[..] == finished, "{what}");
+        let each = values.chunks(values.len() / count).map(|it| Extent::of(it.to_vec()));
+        assert_eq!(extents, Some(each.collect()), "{what}");
+    }
+}
+
+#[test]
+fn convolutions_stay_in_bounds() {
+    for (shape, window, outputs, block) in convolutions() {
         let depth = window.kernel[0] * window.kernel[1] * shape[3];
-        // A range of 255, so that whole numbers are exact.
-        let rule = Activations::Int8InRange { min: -121.0, max: 134.0 };
         for edge in [Edge::Start, Edge::End] {
-            let (images, weights) =
+            let (images, mut weights) =
                 (edge.floats(&shape), edge.int8(&[depth, outputs], &[block, 1]));
             let rows = patches(images.buffer, shape, window);
             let layout = Layout::contiguous(&[rows.len() / depth, depth]);
@@ -238,53 +271,30 @@ fn convolutions_stay_in_bounds() {
             let (lhs, result) =
                 (Lhs { operand, rounding: Rounding::None }, [rows.len() / depth, outputs]);
             let expected = reference::matmul(lhs, weights.clone(), None, &result);
-            let held = weights.map(|codes| Buffer::new(codes.to_vec()), |&scales| scales);
-            for isa in Isa::ALL.into_iter().filter(|isa| isa.is_supported()) {
-                let mut weights = held.map(|it| it, |&it| it);
-                weights.codes.layout.expand(&[1, depth, outputs]);
-                weights.grid.layout.expand(&[1, depth, outputs]);
-                let convolve = |finish| {
-                    let run = || {
-                        cpu::convolve(&images, None, rule, window, weights.clone(), None, finish)
-                    };
-                    isa.force(run).unwrap().unwrap()
-                };
-                let what = format!("{isa}, {shape:?}, {window:?}");
-                assert!(convolve(Finish::default()).values[..] == expected, "{what}");
-                let (finish, finished) = finished(edge, &expected, outputs, 1);
-                let cpu::Convolved { values, extents } = convolve(finish);
-                assert!(values[..] == finished, "{what}");
-                let each = values.chunks(values.len() / shape[0]).map(|it| Extent::of(it.to_vec()));
-                assert_eq!(extents, Some(each.collect()), "{what}");
-            }
+            weights.codes.layout.expand(&[1, depth, outputs]);
+            weights.grid.layout.expand(&[1, depth, outputs]);
+            assert_convolves(edge, &images, (WHOLE_NUMBERS, window), weights, &expected);
         }
     }
 }
 
 #[test]
 fn depthwise_convolutions_stay_in_bounds() {
-    everywhere(|edge, side, channels| {
-        let (images, channels) = (edge.floats(&[1, side, 2, channels + 1]), channels + 1);
-        let weights = edge.int8(&[channels, 2, 1], &[1, 2, 1]);
-        let (held, bias) =
-            (weights.map(|it| Buffer::new(it.to_vec()), |&it| it), edge.floats(&[channels]).buffer);
-        let window = Window { kernel: [1, 2], stride: [1, 1], padding: [0, 0], dilation: [1, 1] };
-        let actual = cpu::convolve(
-            &images,
-            None,
-            Activations::Float,
-            window,
-            held.map(|it| it, |&it| it),
-            Some(bias),
-            Finish::default(),
-        );
-        let weights = reference::evaluate(Expr::Read(Operand::Int8(weights)), &[channels, 2, 1]);
-        let expected = images.buffer.chunks(2 * channels).flat_map(|x| {
-            let weights = &weights;
-            (0..channels).map(move |at| {
-                x[at] * weights[2 * at] + x[channels + at] * weights[2 * at + 1] + bias[at]
-            })
-        });
-        assert_eq!(actual.unwrap().values[..], Vec::from_iter(expected));
-    });
+    for (shape @ [.., channels], window, ..) in convolutions() {
+        let taps = window.kernel[0] * window.kernel[1];
+        for (edge, rule) in [(Edge::Start, Activations::Float), (Edge::End, WHOLE_NUMBERS)] {
+            let (images, weights) =
+                (edge.floats(&shape), edge.int8(&[channels, taps, 1], &[1, taps, 1]));
+            let read = Expr::Read(Operand::Int8(weights.clone()));
+            let kernels = reference::evaluate(read, &[channels, taps, 1]);
+            let mut expected = Vec::new();
+            for patch in patches(images.buffer, shape, window).chunks(taps * channels) {
+                expected.extend(kernels.chunks(taps).enumerate().map(|(channel, kernel)| {
+                    let values = patch[channel..].iter().step_by(channels);
+                    values.zip(kernel).map(|(x, weight)| x * weight).sum::<f32>()
+                }));
+            }
+            assert_convolves(edge, &images, (rule, window), weights, &expected);
+        }
+    }
 }

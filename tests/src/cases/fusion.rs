@@ -157,11 +157,11 @@ fn fused_convolution<B: QBackend>(rounds: bool, kind: usize) {
     }
 }
 
-#[testgen]
-fn a_fused_convolution_keeps_infinities<B: QBackend>() {
-    let weight = weight::<B, 4>([2, 4, 1, 1], Grain::FirstAxis, true);
-    let options = || ConvOptions::new([1, 1], [0, 0], [1, 1], 1);
-    let layer = fresh(|| conv2d(random([1, 4, 3, 3], 1), weight.clone(), None, options()));
+#[testgen(groups = [1, 2])]
+fn a_fused_convolution_keeps_infinities<B: QBackend>(groups: usize) {
+    let weight = weight::<B, 4>([2, 2 / groups, 1, 1], Grain::FirstAxis, true);
+    let options = || ConvOptions::new([1, 1], [0, 0], [1, 1], groups);
+    let layer = fresh(|| conv2d(random([1, 2, 3, 3], 1), weight.clone(), None, options()));
     let (list, shape) = ([f32::INFINITY, 1.0], [1, 2, 1, 1]);
     let infinite = Pair::<B, 4> { ours: floats(list, shape), float: floats(list, shape) };
     fused!(layer, |y, infinite| y * infinite);
@@ -181,10 +181,11 @@ fn a_fused_image_of_one_pixel_does_not_depend_on_its_batch<B: QBackend>() {
     assert_eq!(first(1), first(3));
 }
 
-#[testgen]
-fn nan_passes_from_one_fused_convolution_to_the_next<B: QBackend>() {
-    let weight = weight::<B, 4>([4, 4, 1, 1], Grain::FirstAxis, true);
-    let conv = |x| conv2d(x, weight.clone(), None, ConvOptions::new([1, 1], [0, 0], [1, 1], 1));
+#[testgen(groups = [1, 4])]
+fn nan_passes_from_one_fused_convolution_to_the_next<B: QBackend>(groups: usize) {
+    let weight = weight::<B, 4>([4, 4 / groups, 1, 1], Grain::FirstAxis, true);
+    let conv =
+        |x| conv2d(x, weight.clone(), None, ConvOptions::new([1, 1], [0, 0], [1, 1], groups));
     let residual = Tensor::zeros([3, 4, 3, 3], &Default::default());
     let residual = residual.slice_fill(s![1, 2, 0, 1], f32::NAN);
     let y = values(&conv(conv(random([3, 4, 3, 3], 1)) + residual));
