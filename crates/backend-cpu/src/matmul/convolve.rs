@@ -87,7 +87,6 @@ pub fn convolve(
     let result =
         window.result([height, width]).filter(|_| images.layout.len() * depth * outputs > 0)?;
     let (whole, is_rounded) = (Axis::shared(depth), activations != Activations::Float);
-
     let is_depthwise = groups > 1 && groups == channels && outputs == 1;
     // In the scales and the bias, an infinite factor would give NaN in place of infinity.
     let may_fold = finish.affine.is_none_or(|it| it.factor.iter().all(|it| it.is_finite()));

@@ -43,6 +43,16 @@ pub struct Workspace {
     pub slab: Vec<Line>,
 }
 
+impl Workspace {
+    /// The band of a widely dilated convolution can be a whole image, which is too much to keep.
+    fn trim(&mut self) {
+        const MOST_KEPT: usize = 16 << 20;
+        if size_of_val(&self.slab[..]) + self.rows.bytes.len() > MOST_KEPT {
+            *self = Self::default();
+        }
+    }
+}
+
 thread_local! {
     pub static WORKSPACE: RefCell<Workspace> = RefCell::default();
 }
@@ -109,7 +119,8 @@ impl Product<'_> {
             let mut block = unsafe { Block::new(self.output, start, self.columns, self.columns) };
             (block.bias, block.finisher) = (self.bias, self.finisher.as_ref());
             WORKSPACE.with_borrow_mut(|workspace| {
-                task(rows, edge(part)..edge(part + 1), block, workspace)
+                task(rows, edge(part)..edge(part + 1), block, workspace);
+                workspace.trim();
             });
         };
         if threads == 1 {
