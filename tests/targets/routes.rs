@@ -24,6 +24,8 @@ struct Noting;
 
 thread_local! {
     static CALLS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+    /// Whether the last product found the codes of each column side by side.
+    static HAD_DENSE_COLUMNS: Cell<bool> = const { Cell::new(false) };
     static HAS_CONVOLUTION: Cell<bool> = const { Cell::new(true) };
 }
 
@@ -82,6 +84,7 @@ impl Kernels for Noting {
         device: &FlexDevice,
     ) -> FlexTensor {
         note(format!("product {:?}", &shape[..]));
+        HAD_DENSE_COLUMNS.set(rhs.codes.layout.axes[shape.len() - 2].is_dense());
         Real::matmul(lhs, rhs, bias, shape, device)
     }
 }
@@ -335,4 +338,12 @@ fn a_device_with_no_convolution_copies_few_patches_at_a_time() {
         let tolerance = Tolerance::relative(2.0 * f32::EPSILON);
         values.assert_approx_eq::<f32>(&convolution::<Cpu>(images, size).into_data(), tolerance);
     }
+}
+
+#[test]
+fn a_quantized_layer_stores_its_weight_as_products_read_it() {
+    let float = burn::nn::LinearConfig::new(32, 8).init::<Spy>(&Default::default());
+    let layer = qtensor::quantize(float, &qtensor::Config::default()).unwrap();
+    layer.forward(wave([2, 32], 0.0));
+    assert!(HAD_DENSE_COLUMNS.get());
 }
