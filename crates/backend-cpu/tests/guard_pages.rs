@@ -216,11 +216,12 @@ fn patches(images: &[f32], [_, height, width, channels]: [usize; 4], window: Win
 
 /// The shapes of images, each with a window, a count of outputs and the rows that share a scale.
 /// They give tasks that end within a row, that span images, and that read nothing but padding.
-fn convolutions() -> [([usize; 4], Window, usize, usize); 7] {
+fn convolutions() -> [([usize; 4], Window, usize, usize); 8] {
     let window = |kernel, stride, padding, dilation| Window { kernel, stride, padding, dilation };
     [
         ([1, 1, 1, 1], window([1, 1], [1, 1], [0, 0], [1, 1]), 1, 1),
         ([1, 2, 4500, 3], window([2, 3], [1, 1], [0, 1], [1, 1]), 2, 18),
+        ([1, 1, 3, 1], window([1, 2], [1, 1], [0, 2500], [1, 1]), 2, 2),
         ([1, 1, 3, 2], window([1, 2], [1, 1], [0, 2500], [1, 1]), 2, 4),
         ([7, 9, 11, 5], window([3, 3], [1, 1], [1, 1], [1, 1]), 17, 45),
         ([3, 13, 12, 10], window([2, 3], [3, 2], [4, 1], [2, 3]), 5, 16),
@@ -279,7 +280,7 @@ fn convolutions_stay_in_bounds() {
 }
 
 #[test]
-fn depthwise_convolutions_stay_in_bounds() {
+fn depthwise_convolutions_stay_in_bounds_in_every_window() {
     for (shape @ [.., channels], window, ..) in convolutions() {
         let taps = window.kernel[0] * window.kernel[1];
         for (edge, rule) in [(Edge::Start, Activations::Float), (Edge::End, WHOLE_NUMBERS)] {
@@ -297,4 +298,32 @@ fn depthwise_convolutions_stay_in_bounds() {
             assert_convolves(edge, &images, (rule, window), weights, &expected);
         }
     }
+}
+
+#[test]
+fn depthwise_convolutions_stay_in_bounds() {
+    everywhere(|edge, side, channels| {
+        let (images, channels) = (edge.floats(&[1, side, 2, channels + 1]), channels + 1);
+        let weights = edge.int8(&[channels, 2, 1], &[1, 2, 1]);
+        let (held, bias) =
+            (weights.map(|it| Buffer::new(it.to_vec()), |&it| it), edge.floats(&[channels]).buffer);
+        let window = Window { kernel: [1, 2], stride: [1, 1], padding: [0, 0], dilation: [1, 1] };
+        let actual = cpu::convolve(
+            &images,
+            None,
+            Activations::Float,
+            window,
+            held.map(|it| it, |&it| it),
+            Some(bias),
+            Finish::default(),
+        );
+        let weights = reference::evaluate(Expr::Read(Operand::Int8(weights)), &[channels, 2, 1]);
+        let expected = images.buffer.chunks(2 * channels).flat_map(|x| {
+            let weights = &weights;
+            (0..channels).map(move |at| {
+                x[at] * weights[2 * at] + x[channels + at] * weights[2 * at + 1] + bias[at]
+            })
+        });
+        assert_eq!(actual.unwrap().values[..], Vec::from_iter(expected));
+    });
 }

@@ -159,9 +159,11 @@ fn fused_convolution<B: QBackend>(rounds: bool, kind: usize) {
 
 #[testgen(groups = [1, 2])]
 fn a_fused_convolution_keeps_infinities<B: QBackend>(groups: usize) {
-    let weight = weight::<B, 4>([2, 2 / groups, 1, 1], Grain::FirstAxis, true);
+    let inputs = if groups == 1 { 4 } else { 1 };
+    let weight = weight::<B, 4>([2, inputs, 1, 1], Grain::FirstAxis, true);
     let options = || ConvOptions::new([1, 1], [0, 0], [1, 1], groups);
-    let layer = fresh(|| conv2d(random([1, 2, 3, 3], 1), weight.clone(), None, options()));
+    let layer =
+        fresh(|| conv2d(random([1, inputs * groups, 3, 3], 1), weight.clone(), None, options()));
     let (list, shape) = ([f32::INFINITY, 1.0], [1, 2, 1, 1]);
     let infinite = Pair::<B, 4> { ours: floats(list, shape), float: floats(list, shape) };
     fused!(layer, |y, infinite| y * infinite);

@@ -4,7 +4,15 @@
 use std::iter::StepBy;
 use std::ops::Range;
 
+use qtensor_core::Window;
+
 use super::patches::Patches;
+
+/// The positions in the padded image that some positions of the result read along an axis.
+fn reach(window: Window, axis: usize, results: Range<usize>) -> Range<usize> {
+    let stride = window.stride[axis];
+    results.start * stride..(results.end - 1) * stride + window.extent(axis)
+}
 
 pub struct Band<'a> {
     patches: &'a Patches<'a>,
@@ -20,9 +28,9 @@ pub struct Band<'a> {
 pub struct BandLine<'a> {
     pub image: usize,
     /// Its place in the band.
-    pub slots: Range<usize>,
+    slots: Range<usize>,
     /// The slots of the padding on its left.
-    pub margin: usize,
+    margin: usize,
     /// What follows that. The rest is padding too.
     pub values: &'a [f32],
 }
@@ -33,7 +41,7 @@ impl<'a> Band<'a> {
         let (lines, left) =
             (pixels.start / width..pixels.end.div_ceil(width), pixels.start % width);
         let columns = if lines.len() == 1 { left..left + pixels.len() } else { 0..width };
-        Self { patches, pixels, lines, columns: patches.reach(1, columns) }
+        Self { patches, pixels, lines, columns: reach(patches.window, 1, columns) }
     }
 
     fn pitch(&self) -> usize {
@@ -49,7 +57,9 @@ impl<'a> Band<'a> {
     }
 
     pub fn len(&self) -> usize {
-        self.images().map(|(_, lines)| self.patches.reach(0, lines).len() * self.pitch()).sum()
+        self.images()
+            .map(|(_, lines)| reach(self.patches.window, 0, lines).len() * self.pitch())
+            .sum()
     }
 
     /// The distance of a tap from the start of its patch.
@@ -72,7 +82,7 @@ impl<'a> Band<'a> {
                     - self.columns.start * channels;
                 visit(image, (start..start + within.len() * step).step_by(step));
             }
-            top += self.patches.reach(0, lines).len() * self.pitch();
+            top += reach(self.patches.window, 0, lines).len() * self.pitch();
         }
     }
 
@@ -82,7 +92,7 @@ impl<'a> Band<'a> {
         let ([top, left], mut start) = (window.padding, 0);
         let inside = self.columns.start.max(left)..self.columns.end.min(left + width);
         for (image, lines) in self.images() {
-            for line in self.patches.reach(0, lines) {
+            for line in reach(self.patches.window, 0, lines) {
                 let (mut margin, mut values) = (0, &[][..]);
                 if (top..top + height).contains(&line) && !inside.is_empty() {
                     let first = (image * height + line - top) * width + inside.start - left;

@@ -101,20 +101,20 @@ pub fn convolve(
         let factors = factors.map(|all| &all[group * outputs..][..outputs]);
         Right::new(&weights, group, whole, patches.line(), factors)
     };
-    let taps = is_depthwise.then(|| by_tap(weights.clone(), factors));
-    let sides = Vec::from_iter((0..if is_depthwise { 0 } else { groups }).map(side));
+    let sides = || Vec::from_iter((0..groups).map(side));
     let folded = finish.affine.map(|affine| affine.bias(bias));
     let shape = [count * result[0] * result[1], groups * outputs];
     let measured = Vec::from_iter((0..count).map(|_| SharedExtent::new()));
     let finisher = Finisher::new(finish, shape[0] * shape[1], &measured);
     let values = each_matrix(&shape, depth, folded.as_deref().or(bias), |product, _| {
         let product = Product { finisher, ..product };
-        match (&taps, params.as_deref()) {
-            (Some(weights), params) => {
+        match params.as_deref() {
+            params if is_depthwise => {
+                let weights = &by_tap(weights.clone(), factors);
                 product.depthwise(patches, Depthwise { weights, channels, params })
             }
-            (None, Some(params)) => product.in_integers(Left::Patches(patches, params), &sides),
-            (None, None) => product.patches_in_float(&patches, &sides),
+            Some(params) => product.in_integers(Left::Patches(patches, params), &sides()),
+            None => product.patches_in_float(&patches, &sides()),
         }
     });
     let extents =

@@ -34,12 +34,6 @@ impl Patches<'_> {
         rows.offsets.iter_mut().for_each(|offset| *offset += self.channels / self.groups);
     }
 
-    /// The positions in the padded image that some positions of the result read along an axis.
-    pub fn reach(&self, axis: usize, results: Range<usize>) -> Range<usize> {
-        let stride = self.window.stride[axis];
-        results.start * stride..(results.end - 1) * stride + self.window.extent(axis)
-    }
-
     /// How many pixels of the result a task should take, if its band may hold `budget` values.
     pub fn pixels_in(&self, budget: usize) -> usize {
         let Self { channels, window, result: [height, width], .. } = *self;
